@@ -1,0 +1,24 @@
+// npm run bench -- [TARGET…] [--threads N] [--layers N]: whole processes, side by side, as ratios.
+import { availableParallelism } from 'node:os';
+import { parseArgs } from 'node:util';
+import installPeers from '../test/peers/install.ts';
+import { benchGguf } from './gguf.ts';
+import { firstLayers } from './model.ts';
+import { bitpress, machine, median, seconds } from './work.ts';
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    threads: { type: 'string', default: String(availableParallelism()) },
+    layers: { type: 'string', default: '8' },
+  },
+});
+const wanted = (target: string) =>
+  positionals.length === 0 || positionals.some((name) => name.toLowerCase() === target.toLowerCase());
+
+installPeers();
+const model = await firstLayers(Number(values.layers));
+console.log(`${values.layers} layers of SmolLM2-1.7B on ${values.threads} threads; ${machine()}`);
+const help = median(Array.from({ length: 9 }, () => seconds(() => bitpress('--help'))));
+console.log(`bitpress --help: ${(1000 * help).toFixed(0)} ms`);
+benchGguf(model, Number(values.threads), wanted);

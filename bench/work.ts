@@ -1,0 +1,40 @@
+// What the benchmark and the evidence share: a folder of prepared files, and timed runs.
+import { existsSync, mkdirSync, renameSync } from 'node:fs';
+import { cpus, homedir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { run } from '../test/peers/peers.ts';
+import { CLI } from '../test/support/cli.ts';
+
+export const WORK = process.env.BITPRESS_WORK ?? join(homedir(), '.cache', 'bitpress-work');
+
+/** A file under the work folder, made on first use. */
+export function prepared(name: string, make: (path: string) => unknown): string {
+  const path = join(WORK, name);
+  if (existsSync(path)) return path;
+  const partial = path.replace(/(\.\w+)?$/, '.partial$1');
+  mkdirSync(dirname(path), { recursive: true });
+  make(partial);
+  renameSync(partial, path);
+  return path;
+}
+
+export const bitpress = (...args: (string | number)[]) => run(process.execPath, [CLI, ...args]);
+
+export function seconds(action: () => unknown): number {
+  const start = performance.now();
+  action();
+  return (performance.now() - start) / 1000;
+}
+
+export const median = (values: number[]) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)] as number;
+
+export const machine = () => `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.version}`;
+
+/** Prints a Markdown table's head, and returns a function that prints its rows as they come. */
+export function table(...headings: string[]): (...cells: (string | number)[]) => void {
+  const row = (...cells: (string | number)[]) => console.log(`| ${cells.join(' | ')} |`);
+  console.log();
+  row(...headings);
+  row(...headings.map(() => '---'));
+  return row;
+}

@@ -1,0 +1,32 @@
+// npm run evidence -- [memory] [faults] [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
+import { parseArgs } from 'node:util';
+import { machine } from '../bench/work.ts';
+import installPeers from '../test/peers/install.ts';
+import { runFaults } from './faults.ts';
+import { measureMemory } from './memory.ts';
+import { measureQuality } from './quality.ts';
+
+const MODELS = ['openai-community/gpt2', 'HuggingFaceTB/SmolLM2-135M-Instruct', 'HuggingFaceTB/SmolLM2-1.7B-Instruct'];
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    model: { type: 'string', multiple: true, default: MODELS },
+    presets: { type: 'string' },
+    calibration: { type: 'string' },
+    evaluation: { type: 'string' },
+  },
+});
+const wanted = (part: string) => positionals.length === 0 || positionals.includes(part);
+
+installPeers();
+console.log(machine());
+if (wanted('memory')) await measureMemory();
+if (wanted('faults')) await runFaults();
+if (wanted('quality')) {
+  const { calibration: calibrationText, evaluation: evaluationText } = values;
+  const presets = values.presets?.toUpperCase().split(',');
+  if (calibrationText && evaluationText)
+    for (const model of values.model) measureQuality({ model, presets, calibrationText, evaluationText });
+  else console.log('Quality: skipped. Give two texts that do not overlap, with --calibration FILE --evaluation FILE.');
+}

@@ -1,0 +1,30 @@
+import { mulAdd, sumOfLanes, zeros } from './simd';
+
+/** Writes two f64 at `out`: the sum of squares of `original`, then that of its difference from `decoded`. */
+export function compare(original: usize, decoded: usize, count: usize, out: usize): void {
+  let energyLow = zeros();
+  let energyHigh = zeros();
+  let errorLow = zeros();
+  let errorHigh = zeros();
+  let at: usize = 0;
+  for (; at + 32 <= count * 4; at += 32) {
+    const low = v128.load(original + at);
+    const high = v128.load(original + at, 16);
+    const lowGap = f32x4.sub(low, v128.load(decoded + at));
+    const highGap = f32x4.sub(high, v128.load(decoded + at, 16));
+    energyLow = mulAdd(low, low, energyLow);
+    energyHigh = mulAdd(high, high, energyHigh);
+    errorLow = mulAdd(lowGap, lowGap, errorLow);
+    errorHigh = mulAdd(highGap, highGap, errorHigh);
+  }
+  let energy = sumOfLanes(energyLow) + sumOfLanes(energyHigh);
+  let error = sumOfLanes(errorLow) + sumOfLanes(errorHigh);
+  for (; at < count * 4; at += 4) {
+    const value = <f64>load<f32>(original + at);
+    const gap = value - <f64>load<f32>(decoded + at);
+    energy += value * value;
+    error += gap * gap;
+  }
+  store<f64>(out, energy);
+  store<f64>(out, error, 8);
+}

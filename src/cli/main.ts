@@ -1,0 +1,29 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from 'commander';
+import { VERSION } from '../runtime/version.ts';
+import { printable } from './printable.ts';
+import { addQuantizeCommand } from './quantize-command.ts';
+
+const WRONG_CALL = 2;
+
+// A reader that stops early, such as head, is no fault.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error;
+});
+
+const program = new Command('bitpress')
+  .description('Turn a model checkpoint into a smaller one that works.')
+  .version(VERSION)
+  .configureOutput({ outputError: (message, write) => write(printable(message)) })
+  .exitOverride();
+addQuantizeCommand(program);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof CommanderError)) throw error;
+  process.exitCode = error.exitCode === 0 ? 0 : WRONG_CALL;
+  if (error.exitCode !== 0 && process.argv.includes('--json')) {
+    console.log(JSON.stringify({ error: { kind: 'usage', message: error.message } }));
+  }
+}

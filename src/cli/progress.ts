@@ -1,0 +1,51 @@
+import type { ProgressEvent } from '../runtime/events.ts';
+import { printable } from './printable.ts';
+
+const BAR_WIDTH = 24;
+const REDRAW_MS = 100;
+/** Rare enough for a log, often enough to show that a notebook cell is alive. */
+const PLAIN_LINE_MS = 5000;
+
+export interface Progress extends Disposable {
+  update(event: ProgressEvent): void;
+  /** Prints a line that stays. */
+  say(text: string): void;
+}
+
+function formatDuration(seconds: number): string {
+  if (seconds < 90) return `${Math.ceil(seconds)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+function status({ done, total, weightsPerSecond, secondsLeft }: ProgressEvent): string {
+  const percent = String(Math.floor((100 * done) / total)).padStart(3);
+  return `${percent}%  ${(weightsPerSecond / 1e6).toFixed(0)}M weights/s  ${formatDuration(secondsLeft)} left`;
+}
+
+function bar(event: ProgressEvent): string {
+  const filled = '█'.repeat(Math.floor((BAR_WIDTH * event.done) / event.total));
+  return `${filled.padEnd(BAR_WIDTH, '░')} ${status(event)}  ${printable(event.tensor)}`;
+}
+
+/** A bar on a terminal and plain lines elsewhere, both on standard error. */
+export async function startProgress(): Promise<Progress> {
+  const isTerminal = process.stderr.isTTY && process.env.TERM !== 'dumb';
+  const redraw = isTerminal
+    ? (await import('log-update')).createLogUpdate(process.stderr, { showCursor: true })
+    : undefined;
+  let shownAt = performance.now();
+  return {
+    update(event) {
+      const isDue = performance.now() - shownAt >= (redraw ? REDRAW_MS : PLAIN_LINE_MS);
+      if (!isDue && event.done < event.total) return;
+      shownAt = performance.now();
+      if (redraw) redraw(bar(event));
+      else console.error(status(event));
+    },
+    say(text) {
+      redraw?.clear();
+      console.error(printable(text));
+    },
+    [Symbol.dispose]: () => redraw?.clear(),
+  };
+}

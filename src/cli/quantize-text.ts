@@ -1,0 +1,52 @@
+import type { OutputReport, QuantizeResult } from '../operations/quantize-result.ts';
+import { formatSize } from '../runtime/sizes.ts';
+
+const WORST_SHOWN = 3;
+
+/** Indented columns, the last one aligned to the right. */
+function columns(rows: string[][]): string[] {
+  const widths = rows.reduce<number[]>((most, row) => row.map((cell, at) => Math.max(cell.length, most[at] ?? 0)), []);
+  const pad = (cell: string, at: number) =>
+    at === widths.length - 1 ? cell.padStart(widths[at] ?? 0) : cell.padEnd(widths[at] ?? 0);
+  return rows.map((row) => `  ${row.map(pad).join('  ')}`);
+}
+
+function headline({ target, bytes, bitsPerWeight }: OutputReport): string {
+  return `${target}: ${formatSize(bytes)} (${bytes.toLocaleString('en')} bytes), ${bitsPerWeight.toFixed(2)} bits per weight`;
+}
+
+export function describePlan({ model, outputs, threads }: QuantizeResult): string {
+  const weights = (outputs[0]?.weights ?? 0).toLocaleString('en');
+  const targets = outputs.map(
+    ({ target, bytes, bitsPerWeight }) =>
+      `${target} (${formatSize(bytes)}, ${bitsPerWeight.toFixed(2)} bits per weight)`,
+  );
+  return `${model}: ${weights} weights to ${targets.join(', ')} on ${threads} ${threads > 1 ? 'threads' : 'thread'}`;
+}
+
+function plannedLines(output: OutputReport): string[] {
+  const tensors = output.tensors.map(({ name, shape, type, fallbackFrom, bytes }) => [
+    name,
+    shape.join(' x '),
+    fallbackFrom ? `${type} (fallback from ${fallbackFrom})` : type,
+    formatSize(bytes),
+  ]);
+  return [...columns(tensors), headline(output), ...output.files.map(({ path }) => `  would write ${path}`)];
+}
+
+function writtenLines(output: OutputReport): string[] {
+  const worst = output.tensors
+    .filter(({ error }) => error)
+    .sort((a, b) => (b.error ?? 0) - (a.error ?? 0))
+    .slice(0, WORST_SHOWN)
+    .map(({ name, type, error = 0 }) => [' ', name, type, `${(100 * error).toPrecision(3)}%`]);
+  const errors =
+    worst.length > 0
+      ? ['  largest errors (RMS, relative to the source):', ...columns(worst)]
+      : ['  every value equals its source'];
+  return [headline(output), ...output.files.map(({ path }) => `  wrote ${path}`), ...errors];
+}
+
+export function describeResult({ outputs, written }: QuantizeResult): string {
+  return outputs.map((output) => (written ? writtenLines : plannedLines)(output).join('\n')).join('\n\n');
+}

@@ -1,0 +1,80 @@
+import { readFileSync } from 'node:fs';
+import { roundUp } from '../runtime/sizes.ts';
+
+/** Addresses are bytes in the kernels' memory. An `importance` of 0 means none. */
+export type EncodeKernel = (source: number, rows: number, columns: number, importance: number, out: number) => void;
+export type DecodeKernel = (source: number, count: number, out: number) => void;
+
+type Exports = Record<`encode${string}`, EncodeKernel | undefined> &
+  Record<`decode${string}`, DecodeKernel | undefined> & {
+    memory: WebAssembly.Memory;
+    heapStart(): number;
+    compare(original: number, decoded: number, count: number, out: number): void;
+    transpose(source: number, sourceWidth: number, rows: number, columns: number, out: number, outWidth: number): void;
+  };
+
+const WASM_PAGE = 65536;
+/** Kernels work in whole vectors, and may read or write this far past the end of a buffer. */
+const SLACK = 64;
+
+let binary: Uint8Array<ArrayBuffer> | undefined;
+let compiled: WebAssembly.Module | undefined;
+
+export function kernelBinary(): Uint8Array<ArrayBuffer> {
+  binary ??= readFileSync(new URL('../../dist/kernels.wasm', import.meta.url));
+  return binary;
+}
+
+/** Threads that share one module share its optimized code. */
+export function kernelModule(): WebAssembly.Module {
+  compiled ??= new WebAssembly.Module(kernelBinary());
+  return compiled;
+}
+
+/** One instance of the kernels, whose memory is handed out like a stack. */
+export class Kernels {
+  readonly exports: Exports;
+  #top: number;
+
+  constructor(module = kernelModule()) {
+    this.exports = new WebAssembly.Instance(module).exports as Exports;
+    this.#top = this.exports.heapStart();
+    if (process.env.TUNE) this.floats((this.exports as any).T.value, 16).set(JSON.parse(process.env.TUNE)); // TUNE
+  }
+
+  /** Growing the memory detaches every view of it, so take views after allocating. */
+  allocate(bytes: number): number {
+    const address = roundUp(this.#top, SLACK);
+    this.#top = address + bytes + SLACK;
+    const missing = this.#top - this.exports.memory.buffer.byteLength;
+    if (missing > 0) this.exports.memory.grow(Math.ceil(missing / WASM_PAGE));
+    return address;
+  }
+
+  /** Frees, on disposal, all that is allocated from now on. */
+  scope(): Disposable {
+    const top = this.#top;
+    return {
+      [Symbol.dispose]: () => {
+        this.#top = top;
+      },
+    };
+  }
+
+  bytes(address: number, length: number): Uint8Array {
+    return new Uint8Array(this.exports.memory.buffer, address, length);
+  }
+
+  floats(address: number, count: number): Float32Array {
+    return new Float32Array(this.exports.memory.buffer, address, count);
+  }
+
+  /** The sum of squares of the original, and of its difference from the decoded values. */
+  compare(original: number, decoded: number, count: number): { energy: number; error: number } {
+    using _ = this.scope();
+    const out = this.allocate(16);
+    this.exports.compare(original, decoded, count, out);
+    const [energy = 0, error = 0] = new Float64Array(this.exports.memory.buffer, out, 2);
+    return { energy, error };
+  }
+}

@@ -1,0 +1,172 @@
+import { originOf } from '../checkpoint/view.ts';
+import type { InputFile } from '../io/input-file.ts';
+import { CorruptDownload, isStreamed, type StreamedFile } from '../io/streamed-file.ts';
+import { BitpressError } from '../runtime/errors.ts';
+import type { Context } from '../runtime/events.ts';
+import { sum } from '../runtime/sizes.ts';
+import type { Draft } from './draft.ts';
+import type { Sink, TileResult } from './run-tile.ts';
+import { StreamLedger, sourceSpan } from './streams.ts';
+import type { TileRunner } from './tile-runner.ts';
+import { spanOf, type Tile, tilesOf, type Work } from './tiles.ts';
+
+const COMMIT_EVERY_MS = 1000;
+
+/** A tile, and the outputs that still lack it. */
+export interface PendingTile extends Tile {
+  work: Work;
+  sinks: Work['sinks'];
+}
+
+export function pendingTiles(works: readonly Work[], drafts: readonly Draft[]): PendingTile[] {
+  return works.flatMap((work) =>
+    [...tilesOf(work)].flatMap((tile) => {
+      const sinks = work.sinks.filter(({ output, index }) => !drafts[output]?.recordOf(index, tile.firstRow));
+      return sinks.length > 0 ? [{ ...tile, work, sinks }] : [];
+    }),
+  );
+}
+
+export const weightsIn = ({ rows, work }: PendingTile) => rows * work.view.columns;
+
+/** Runs the pending tiles, keeps the journals a second behind them, and has each streamed input verified. */
+export class Filler {
+  readonly #drafts: readonly Draft[];
+  readonly #runner: TileRunner;
+  readonly #context: Context;
+  readonly #ledger: StreamLedger;
+  /** Each tile under way, with the offset at which its source bytes start. */
+  readonly #running = new Map<Promise<void>, number>();
+  #failure: { error: unknown } | undefined;
+  #committing: Promise<void> | undefined;
+  #onTile: (tile: PendingTile) => void = () => {};
+
+  constructor(drafts: readonly Draft[], runner: TileRunner, context: Context) {
+    this.#drafts = drafts;
+    this.#runner = runner;
+    this.#context = context;
+    this.#ledger = new StreamLedger(drafts);
+  }
+
+  async fill(
+    works: readonly Work[],
+    pending: readonly PendingTile[],
+    inputs: ReadonlyMap<string, InputFile>,
+  ): Promise<void> {
+    this.#onTile = this.#progressReporter(works, pending);
+    const locationOf = ({ view }: Work) => originOf(view)?.location ?? '';
+    const byInput = Map.groupBy(pending, ({ work }) => locationOf(work));
+    const timer = setInterval(() => this.#startCommit(), COMMIT_EVERY_MS);
+    try {
+      for (const location of new Set(works.map(locationOf))) {
+        const input = inputs.get(location);
+        const tiles = byInput.get(location) ?? [];
+        if (input && isStreamed(input)) await this.#fillFromStream(input, tiles);
+        else for (const tile of tiles) await this.#start(tile, 0);
+      }
+    } catch (error) {
+      this.#failure ??= { error };
+    }
+    // Whatever stopped the job, the tiles under way are finished and kept.
+    await Promise.all(this.#running.keys());
+    clearInterval(timer);
+    await this.#committing;
+    await this.#startCommit();
+    if (!this.#failure) return;
+    const { error } = this.#failure;
+    if (error instanceof CorruptDownload) for (const draft of this.#drafts) draft.forget(error.location);
+    throw error;
+  }
+
+  async #fillFromStream(file: StreamedFile, tiles: readonly PendingTile[]): Promise<void> {
+    if (tiles.length === 0 && this.#ledger.isVerified(file)) return;
+    await this.#waitUntil(0);
+    this.#ledger.begin(file);
+    try {
+      for (const tile of tiles) {
+        const { start, end } = sourceSpan(tile.work, tile);
+        await file.advance(end, end - Math.min(start, ...this.#running.values()));
+        await this.#start(tile, start);
+      }
+      await this.#waitUntil(0);
+    } catch (error) {
+      // Weights that fail their check may have been damaged on the way, and only the hash can tell.
+      if (error instanceof BitpressError && error.kind === 'model') {
+        await Promise.all(this.#running.keys());
+        await file.verify().catch((cause) => {
+          this.#failure = { error: cause };
+        });
+      }
+      throw error;
+    }
+    await this.#ledger.finish(file);
+  }
+
+  async #waitUntil(mostRunning: number): Promise<void> {
+    while (this.#running.size > mostRunning) await Promise.race(this.#running.keys());
+    if (this.#failure) throw this.#failure.error;
+    this.#context.signal.throwIfAborted();
+  }
+
+  async #start(tile: PendingTile, sourceStart: number): Promise<void> {
+    await this.#waitUntil(this.#runner.depth - 1);
+    const running: Promise<void> = this.#run(tile)
+      .catch((error) => void (this.#failure ??= { error }))
+      .finally(() => this.#running.delete(running));
+    this.#running.set(running, sourceStart);
+  }
+
+  async #run(tile: PendingTile): Promise<void> {
+    const { firstRow, rows, work } = tile;
+    const sinks = tile.sinks.map(({ output, tensor }): Sink => {
+      const { name, type, importance, file } = tensor;
+      const matrixOffset = Math.floor(firstRow / work.matrixRows) * work.view.columns * 4;
+      return {
+        name,
+        type,
+        importance:
+          importance && 'offset' in importance
+            ? { ...importance, offset: importance.offset + matrixOffset }
+            : importance,
+        path: (this.#drafts[output] as Draft).partPath(file),
+        offset: spanOf(tensor, tile).offset,
+      };
+    });
+    const results = await this.#runner.run({ view: work.view, firstRow, rows, sinks });
+    for (const [at, { output, index }] of tile.sinks.entries()) {
+      this.#drafts[output]?.add({ ...(results[at] as TileResult), tensor: index, firstRow });
+    }
+    this.#onTile(tile);
+  }
+
+  #startCommit(): Promise<void> {
+    if (this.#committing) return this.#committing;
+    // Taken together, so that no tile enters a journal ahead of the pages that it was made from.
+    const { pages, verified } = this.#ledger.takeNews();
+    const commits = this.#drafts.map((draft) =>
+      draft.commit(pages, verified).catch((error) => (this.#failure ??= { error })),
+    );
+    this.#committing = Promise.all(commits).then(() => (this.#committing = undefined));
+    return this.#committing;
+  }
+
+  #progressReporter(works: readonly Work[], pending: readonly PendingTile[]): (tile: PendingTile) => void {
+    const total = sum(works, ({ view }) => view.rows * view.columns);
+    const earlier = total - sum(pending, weightsIn);
+    const startedAt = performance.now();
+    let done = earlier;
+    return (tile) => {
+      done += weightsIn(tile);
+      const weightsPerSecond = ((done - earlier) * 1000) / (performance.now() - startedAt);
+      const tensor = tile.sinks[0]?.tensor.name ?? '';
+      this.#context.emit({
+        type: 'progress',
+        done,
+        total,
+        tensor,
+        weightsPerSecond,
+        secondsLeft: (total - done) / weightsPerSecond,
+      });
+    };
+  }
+}

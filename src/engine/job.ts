@@ -1,0 +1,113 @@
+import type { InputFile } from '../io/input-file.ts';
+import { LocalFile } from '../io/local-file.ts';
+import { BitpressError } from '../runtime/errors.ts';
+import { type Context, notify } from '../runtime/events.ts';
+import { type Limits, threadsWithin } from '../runtime/memory.ts';
+import { sum } from '../runtime/sizes.ts';
+import { Draft } from './draft.ts';
+import { Filler, type PendingTile, pendingTiles, weightsIn } from './fill.ts';
+import { fingerprintOf } from './fingerprint.ts';
+import { refuseHarmfulOutputs, requireFreeSpace } from './guards.ts';
+import type { OutputPlan } from './plan.ts';
+import { streamMemory } from './streams.ts';
+import { startRunner } from './tile-runner.ts';
+import { spanOf, tileMemory, tilesOf, type Work, workInSourceOrder } from './tiles.ts';
+
+export interface JobSettings extends Limits {
+  force: boolean;
+  /** What planning left in memory, beyond the plans themselves. */
+  planningBytes: number;
+}
+
+/** Plans that have passed every check that needs no writing. */
+export class Job {
+  readonly threads: number;
+  readonly #outputs: readonly OutputPlan[];
+  readonly #inputs: ReadonlyMap<string, InputFile>;
+  readonly #works: readonly Work[];
+  readonly #force: boolean;
+
+  constructor(outputs: readonly OutputPlan[], inputs: readonly InputFile[], settings: JobSettings) {
+    refuseHarmfulOutputs(outputs, inputs);
+    this.#outputs = outputs;
+    this.#inputs = new Map(inputs.map((file) => [file.location, file]));
+    this.#works = workInSourceOrder(outputs);
+    this.#force = settings.force;
+    const streaming = streamMemory(this.#works, this.#inputs);
+    this.threads = threadsWithin(settings, {
+      sharedBytes: settings.planningBytes + streaming,
+      // A streamed tile's source is held until the tile is done.
+      tileBytes: tileMemory(this.#works, outputs.length) * (streaming > 0 ? 2 : 1),
+    });
+  }
+
+  /** Writes the outputs, or what is left of them. Returns each output's relative RMS error for each tensor. */
+  async run(context: Context): Promise<number[][]> {
+    using held = new DisposableStack();
+    const drafts = this.#outputs.map((plan) => held.use(new Draft(plan, this.#force)));
+    const workOf = this.#outputs.map((): Work[] => []);
+    for (const work of this.#works)
+      for (const { output, index } of work.sinks) (workOf[output] as Work[])[index] = work;
+    const tilesAt = (output: number, tensor: number) => tilesOf(workOf[output]?.[tensor] as Work);
+    for (const [output, draft] of drafts.entries()) {
+      await draft.recover(fingerprintOf(draft.plan, this.#inputs), (tensor) => tilesAt(output, tensor), context);
+    }
+    const pending = pendingTiles(this.#works, drafts);
+    this.#prepare(drafts, pending, context);
+
+    try {
+      const read = (location: string, offset: number, length: number) =>
+        (this.#inputs.get(location) as InputFile).read(offset, length);
+      const weights = sum(pending, (tile) => weightsIn(tile) * tile.sinks.length);
+      await using runner = await startRunner(weights, this.threads, read);
+      await new Filler(drafts, runner, context).fill(this.#works, pending, this.#inputs);
+      this.#requireUnchangedInputs();
+    } catch (error) {
+      // A fault in the model would only be met again, so there is nothing to resume.
+      if (error instanceof BitpressError && error.kind === 'model') for (const draft of drafts) draft.discard();
+      throw error;
+    }
+
+    context.signal.throwIfAborted();
+    for (const draft of drafts) await draft.publish();
+    // The journals go last, so that a kill between two renames still resumes.
+    for (const draft of drafts) draft.discard();
+    return drafts.map((draft, output) =>
+      draft.plan.tensors.map((_, tensor) => {
+        const records = [...tilesAt(output, tensor)].map(({ firstRow }) => draft.recordOf(tensor, firstRow));
+        const energy = sum(records, (record) => record?.energy ?? 0);
+        return energy && Math.sqrt(sum(records, (record) => record?.error ?? 0) / energy);
+      }),
+    );
+  }
+
+  #prepare(drafts: readonly Draft[], pending: readonly PendingTile[], context: Context): void {
+    const unwritten = pending.flatMap((tile) =>
+      tile.sinks.map(({ output, tensor }) => ({
+        path: this.#outputs[output]?.path ?? '',
+        bytes: spanOf(tensor, tile).bytes,
+      })),
+    );
+    const headers = this.#outputs.flatMap(({ files }) =>
+      files.map(({ path, header }) => ({ path, bytes: header.length })),
+    );
+    requireFreeSpace([...unwritten, ...headers]);
+    const share =
+      1 -
+      sum(unwritten, ({ bytes }) => bytes) /
+        sum(
+          this.#outputs.flatMap(({ tensors }) => tensors),
+          ({ bytes }) => bytes,
+        );
+    if (share > 0) notify(context, `Resuming: ${Math.floor(100 * share)}% was already written.`);
+    for (const draft of drafts) draft.createParts();
+  }
+
+  #requireUnchangedInputs(): void {
+    for (const file of this.#inputs.values()) {
+      if (file instanceof LocalFile && file.hasChanged()) {
+        throw new BitpressError('system', `${file.location} changed while it was being read. Run the command again.`);
+      }
+    }
+  }
+}

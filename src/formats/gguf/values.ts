@@ -1,0 +1,110 @@
+import { modelError } from '../../runtime/errors.ts';
+import { sum } from '../../runtime/sizes.ts';
+import { Cursor } from '../cursor.ts';
+
+/** A metadata value as the file holds it. It is decoded only on request, so it passes through unchanged. */
+export interface GgufValue {
+  type: number;
+  bytes: Uint8Array;
+}
+
+export type GgufMetadata = Map<string, GgufValue>;
+
+const ValueType = { u16: 2, u32: 4, i32: 5, f32: 6, bool: 7, string: 8, array: 9 } as const;
+
+/** Width and reader of each fixed-size type, by its number. */
+const SCALARS: ([number, (bytes: Buffer, at: number) => number | boolean] | undefined)[] = [
+  [1, (bytes, at) => bytes.readUInt8(at)],
+  [1, (bytes, at) => bytes.readInt8(at)],
+  [2, (bytes, at) => bytes.readUInt16LE(at)],
+  [2, (bytes, at) => bytes.readInt16LE(at)],
+  [4, (bytes, at) => bytes.readUInt32LE(at)],
+  [4, (bytes, at) => bytes.readInt32LE(at)],
+  [4, (bytes, at) => bytes.readFloatLE(at)],
+  [1, (bytes, at) => bytes.readUInt8(at) !== 0],
+  undefined,
+  undefined,
+  [8, (bytes, at) => Number(bytes.readBigUInt64LE(at))],
+  [8, (bytes, at) => Number(bytes.readBigInt64LE(at))],
+  [8, (bytes, at) => bytes.readDoubleLE(at)],
+];
+
+const bytesOf = (array: ArrayBufferView) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
+export const u32Bytes = (...values: number[]) => bytesOf(Uint32Array.from(values));
+export const u64Bytes = (...values: number[]) => bytesOf(BigUint64Array.from(values, BigInt));
+
+/** Strings one after another, each behind its length. */
+export function stringBytes(texts: readonly string[]): Uint8Array {
+  const bytes = Buffer.alloc(sum(texts, (text) => 8 + Buffer.byteLength(text)));
+  let at = 0;
+  for (const text of texts) {
+    const length = bytes.write(text, at + 8);
+    bytes.writeUInt32LE(length, at);
+    at += 8 + length;
+  }
+  return bytes;
+}
+
+function array(itemType: number, count: number, items: Uint8Array): GgufValue {
+  return { type: ValueType.array, bytes: Buffer.concat([u32Bytes(itemType), u64Bytes(count), items]) };
+}
+
+/** llama.cpp checks the type of each key strictly, so there is one constructor for each. */
+export const gguf = {
+  u16: (value: number): GgufValue => ({ type: ValueType.u16, bytes: bytesOf(Uint16Array.of(value)) }),
+  u32: (value: number): GgufValue => ({ type: ValueType.u32, bytes: u32Bytes(value) }),
+  i32: (value: number): GgufValue => ({ type: ValueType.i32, bytes: bytesOf(Int32Array.of(value)) }),
+  f32: (value: number): GgufValue => ({ type: ValueType.f32, bytes: bytesOf(Float32Array.of(value)) }),
+  bool: (value: boolean): GgufValue => ({ type: ValueType.bool, bytes: Uint8Array.of(Number(value)) }),
+  string: (value: string): GgufValue => ({ type: ValueType.string, bytes: stringBytes([value]) }),
+  strings: (values: readonly string[]) => array(ValueType.string, values.length, stringBytes(values)),
+  i32s: (values: readonly number[]) => array(ValueType.i32, values.length, bytesOf(Int32Array.from(values))),
+  f32s: (values: readonly number[]) => array(ValueType.f32, values.length, bytesOf(Float32Array.from(values))),
+};
+
+function scalarOf(type: number, subject: string) {
+  const scalar = SCALARS[type];
+  if (!scalar) throw modelError(`${subject} has the unknown value type ${type}. The file is damaged.`);
+  return scalar;
+}
+
+/** Takes the next value off the cursor without decoding it. */
+export function takeValue(cursor: Cursor, subject: string): GgufValue {
+  const type = cursor.u32();
+  const start = cursor.at;
+  const itemType = type === ValueType.array ? cursor.u32() : type;
+  const count = type === ValueType.array ? cursor.u64() : 1;
+  if (itemType === ValueType.string) for (let item = 0; item < count; item++) cursor.skip(cursor.u64());
+  else cursor.skip(count * scalarOf(itemType, subject)[0]);
+  return { type, bytes: cursor.bytes.subarray(start, cursor.at) };
+}
+
+export type Decoded = number | boolean | string;
+
+export function decodeValue({ type, bytes }: GgufValue): Decoded | Decoded[] {
+  const cursor = new Cursor(bytes);
+  const next = (itemType: number): Decoded => {
+    if (itemType === ValueType.string) return cursor.text(cursor.u64());
+    const [width, read] = scalarOf(itemType, 'A value');
+    return read(cursor.bytes, cursor.skip(width));
+  };
+  if (type !== ValueType.array) return next(type);
+  const itemType = cursor.u32();
+  return Array.from({ length: cursor.u64() }, () => next(itemType));
+}
+
+/** A key's value, or the first of its values: some keys hold one for each layer. */
+function firstAt(metadata: GgufMetadata, key: string): Decoded | undefined {
+  const value = metadata.get(key);
+  return value && [decodeValue(value)].flat()[0];
+}
+
+export function numberAt(metadata: GgufMetadata, key: string): number | undefined {
+  const value = firstAt(metadata, key);
+  return typeof value === 'number' ? value : undefined;
+}
+
+export function stringAt(metadata: GgufMetadata, key: string): string | undefined {
+  const value = firstAt(metadata, key);
+  return typeof value === 'string' ? value : undefined;
+}

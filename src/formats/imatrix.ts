@@ -1,0 +1,68 @@
+import type { InputFile } from '../io/input-file.ts';
+import { modelError } from '../runtime/errors.ts';
+import { Cursor } from './cursor.ts';
+import { GGUF_MAGIC, readGguf } from './gguf/read.ts';
+import { numberAt, stringAt } from './gguf/values.ts';
+
+/** A run of f32 sums of squared inputs, one for each column of each expert. Only their ratios matter. */
+export interface ImatrixEntry {
+  offset: number;
+  count: number;
+}
+
+export interface Imatrix {
+  file: InputFile;
+  entries: Map<string, ImatrixEntry>;
+  dataset: string | undefined;
+  chunks: number | undefined;
+}
+
+const SUMS = '.in_sum2';
+const LONGEST_NAME = 4096;
+
+async function readGgufForm(file: InputFile): Promise<Imatrix> {
+  const { metadata, tensors } = await readGguf(file);
+  const sums = tensors.filter(({ name, type }) => name.endsWith(SUMS) && type === 'F32');
+  if (sums.length === 0) throw modelError(`${file.location} is a GGUF file, but not an importance matrix.`);
+  return {
+    file,
+    entries: new Map(
+      sums.map(({ name, offset, bytes }) => [name.slice(0, -SUMS.length), { offset, count: bytes / 4 }]),
+    ),
+    dataset: stringAt(metadata, 'imatrix.datasets'),
+    chunks: numberAt(metadata, 'imatrix.chunk_count'),
+  };
+}
+
+async function readLegacyForm(file: InputFile): Promise<Imatrix> {
+  const damaged = () => modelError(`${file.location} is not an importance matrix, or is cut short.`);
+  let at = 0;
+  const skip = (length: number) => {
+    at += length;
+    if (at > file.size) throw damaged();
+    return at - length;
+  };
+  const u32 = async () => new Cursor(await file.read(skip(4), 4)).u32();
+  const text = async () => {
+    const length = await u32();
+    if (length > LONGEST_NAME) throw damaged();
+    return new Cursor(await file.read(skip(length), length)).text(length);
+  };
+  const entries = new Map<string, ImatrixEntry>();
+  for (let left = await u32(); left > 0; left--) {
+    const name = await text();
+    skip(4);
+    const count = await u32();
+    if (count === 0) throw damaged();
+    entries.set(name, { offset: skip(count * 4), count });
+  }
+  if (entries.size === 0) throw damaged();
+  const chunks = at < file.size ? await u32() : undefined;
+  return { file, entries, chunks, dataset: at < file.size ? await text() : undefined };
+}
+
+/** Reads the directory of either form that llama-imatrix writes. The values stay on disk. */
+export async function readImatrix(file: InputFile): Promise<Imatrix> {
+  const isGguf = file.size >= 4 && new Cursor(await file.read(0, 4)).u32() === GGUF_MAGIC;
+  return isGguf ? readGgufForm(file) : readLegacyForm(file);
+}

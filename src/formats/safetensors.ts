@@ -1,0 +1,57 @@
+import { byteLength, isQuantized, isTypeName } from '../codecs/types.ts';
+import type { InputFile } from '../io/input-file.ts';
+import { refuseLfsPointer } from '../io/lfs-pointer.ts';
+import { modelError } from '../runtime/errors.ts';
+import { KiB, product } from '../runtime/sizes.ts';
+import { type StoredTensor, wrongLength } from './stored-tensor.ts';
+
+/** The format's own limit. */
+const LARGEST_HEADER = 100_000_000;
+
+function isCountList(value: unknown): value is number[] {
+  return Array.isArray(value) && value.every((count) => Number.isSafeInteger(count) && count >= 0);
+}
+
+async function readHeader(file: InputFile): Promise<{ entries: object; dataStart: number }> {
+  // Most headers fit, which saves a round trip to the Hub.
+  const start = await file.read(0, Math.min(file.size, 256 * KiB));
+  refuseLfsPointer(file, start);
+  const length = start.length < 8 ? 0 : Number(new DataView(start.buffer, start.byteOffset).getBigUint64(0, true));
+  if (length < 2 || length > LARGEST_HEADER) {
+    throw modelError(`${file.location} is not a safetensors file: it does not start with the length of a header.`);
+  }
+  if (8 + length > file.size) throw wrongLength(file, 8 + length);
+  const bytes = 8 + length <= start.length ? start.subarray(8, 8 + length) : await file.read(8, length);
+  try {
+    const entries: unknown = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
+    if (entries instanceof Object && !Array.isArray(entries)) return { entries, dataStart: 8 + length };
+  } catch {}
+  throw modelError(`${file.location} is damaged: its header is not a JSON object. Fetch it again.`);
+}
+
+/** The tensors of a file in the order of their data, which must tile the file without gap or overlap. */
+export async function readSafetensors(file: InputFile): Promise<StoredTensor[]> {
+  const { entries, dataStart } = await readHeader(file);
+  const fault = (name: string, problem: string) => modelError(`${file.location}: tensor ${name} ${problem}.`);
+  const tensors: StoredTensor[] = [];
+  for (const [name, entry] of Object.entries(entries)) {
+    if (name === '__metadata__') continue;
+    const { dtype: type, shape, data_offsets: span } = entry ?? {};
+    if (typeof type !== 'string' || !isCountList(shape) || !isCountList(span) || span.length !== 2) {
+      throw fault(name, 'lacks a valid dtype, shape or data_offsets');
+    }
+    if (!isTypeName(type) || isQuantized(type)) throw fault(name, `has the unknown dtype ${type}`);
+    const [begin = 0, end = 0] = span;
+    const bytes = byteLength(type, product(shape));
+    if (end - begin !== bytes) throw fault(name, `needs ${bytes} bytes as ${type} [${shape}], but has ${end - begin}`);
+    tensors.push({ name, type, shape, file, offset: dataStart + begin, bytes });
+  }
+  tensors.sort((a, b) => a.offset - b.offset || a.bytes - b.bytes);
+  let end = dataStart;
+  for (const { name, offset, bytes } of tensors) {
+    if (offset !== end) throw fault(name, `starts at byte ${offset}, but the data before it ends at ${end}`);
+    end += bytes;
+  }
+  if (end !== file.size) throw wrongLength(file, end);
+  return tensors;
+}

@@ -1,0 +1,109 @@
+import { createHash, type Hash } from 'node:crypto';
+import { crc32 } from 'node:zlib';
+import { KiB, roundUp } from '../../runtime/sizes.ts';
+import { CHUNK_BYTES, CHUNKS_AHEAD, CorruptDownload, type StreamedFile } from '../streamed-file.ts';
+import { BadReply, type HubClient } from './client.ts';
+
+/** Reads outside the stream fetch whole pages, so that their checksums can be held against the stream's. */
+const PAGE_BYTES = 256 * KiB;
+
+export interface HubEntry {
+  name: string;
+  location: string;
+  url: string;
+  size: number;
+  /** SHA-256 for a large file; for a small one, git's SHA-1. */
+  hash: string;
+}
+
+export class HubFile implements StreamedFile {
+  readonly name: string;
+  readonly location: string;
+  readonly size: number;
+  readonly version: string;
+  readonly pageSums = new Map<number, number>();
+  readonly #entry: HubEntry;
+  readonly #client: HubClient;
+  readonly #hash: Hash;
+  /** Chunks by number: those ahead of the stream, and those still in the window behind it. */
+  readonly #chunks = new Map<number, Promise<Uint8Array>>();
+  #hashedChunks = 0;
+
+  constructor(entry: HubEntry, client: HubClient) {
+    this.name = entry.name;
+    this.location = entry.location;
+    this.size = entry.size;
+    this.version = entry.hash;
+    this.#entry = entry;
+    this.#client = client;
+    this.#hash = this.#newHash();
+  }
+
+  #newHash(): Hash {
+    return this.version.length === 64 ? createHash('sha256') : createHash('sha1').update(`blob ${this.size}\0`);
+  }
+
+  expectPage(page: number, checksum: number): void {
+    if (this.pageSums.getOrInsert(page, checksum) !== checksum) throw new CorruptDownload(this.location);
+  }
+
+  async #fetchPages(start: number, end: number): Promise<Uint8Array> {
+    const bytes = await this.#client.range(this.#entry, start, Math.min(end, this.size) - start);
+    for (let at = 0; at < bytes.length; at += PAGE_BYTES) {
+      this.expectPage((start + at) / PAGE_BYTES, crc32(bytes.subarray(at, at + PAGE_BYTES)));
+    }
+    return bytes;
+  }
+
+  #chunk(index: number): Promise<Uint8Array> {
+    return this.#chunks.getOrInsertComputed(index, () => {
+      const fetched = this.#fetchPages(index * CHUNK_BYTES, (index + 1) * CHUNK_BYTES);
+      // A failure is reported when the stream reaches this chunk, which it may never do.
+      fetched.catch(() => {});
+      return fetched;
+    });
+  }
+
+  async read(offset: number, length: number): Promise<Uint8Array> {
+    const out = new Uint8Array(length);
+    const end = offset + length;
+    for (let at = offset; at < end; ) {
+      const index = Math.floor(at / CHUNK_BYTES);
+      const stop = Math.min(end, (index + 1) * CHUNK_BYTES);
+      const held = this.#chunks.get(index);
+      const start = held ? index * CHUNK_BYTES : at - (at % PAGE_BYTES);
+      const bytes = await (held ?? this.#fetchPages(start, roundUp(stop, PAGE_BYTES)));
+      out.set(bytes.subarray(at - start, stop - start), at - offset);
+      at = stop;
+    }
+    return out;
+  }
+
+  async readAll(): Promise<Uint8Array> {
+    if (this.size === 0) return new Uint8Array();
+    return this.#client.range(this.#entry, 0, this.size, (bytes) => {
+      if (this.#newHash().update(bytes).digest('hex') !== this.version) {
+        throw new BadReply('its content does not match its published hash');
+      }
+    });
+  }
+
+  async advance(offset: number, windowBytes: number): Promise<void> {
+    const chunkCount = Math.ceil(this.size / CHUNK_BYTES);
+    while (this.#hashedChunks * CHUNK_BYTES < Math.min(offset, this.size)) {
+      const next = this.#hashedChunks;
+      for (let ahead = next; ahead < Math.min(chunkCount, next + CHUNKS_AHEAD); ahead++) void this.#chunk(ahead);
+      this.#hash.update(await this.#chunk(next));
+      this.#hashedChunks++;
+      for (const index of this.#chunks.keys()) {
+        if ((index + 1) * CHUNK_BYTES <= next * CHUNK_BYTES - windowBytes) this.#chunks.delete(index);
+      }
+    }
+  }
+
+  async verify(): Promise<void> {
+    await this.advance(this.size, 0);
+    this.#chunks.clear();
+    if (this.#hash.copy().digest('hex') !== this.version) throw new CorruptDownload(this.location);
+  }
+}

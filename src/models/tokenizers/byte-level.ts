@@ -1,0 +1,53 @@
+import { gguf } from '../../formats/gguf/values.ts';
+import { readJson, readText } from '../../io/text.ts';
+import { modelError } from '../../runtime/errors.ts';
+import type { Description } from '../family.ts';
+import { type TokenizerFiles, vocabularySchema } from './files.ts';
+import { identifySplitter } from './pre-tokenizer.ts';
+import { TokenType, type Vocabulary } from './vocabulary.ts';
+
+/** Without tokenizer.json, the splitting rules are those that the tokenizer's class has built in. */
+const SPLITTER_OF_CLASS = new Map([
+  ['GPT2Tokenizer', 'gpt-2'],
+  ['Qwen2Tokenizer', 'qwen2'],
+]);
+const CLASS_OF_ARCHITECTURE: Record<string, string> = {
+  gpt2: 'GPT2Tokenizer',
+  qwen2: 'Qwen2Tokenizer',
+  qwen3: 'Qwen2Tokenizer',
+};
+
+async function readTables({ json, folder }: TokenizerFiles) {
+  if (json) return json.model;
+  const lines = (await readText(folder.require('merges.txt'))).split(/\r?\n/);
+  const merges = lines.filter((line, index) => line !== '' && !(index === 0 && line.startsWith('#version')));
+  return { vocab: await readJson(folder.require('vocab.json'), vocabularySchema), merges };
+}
+
+function splitterOf({ json, settings, folder }: TokenizerFiles, architecture: string): string {
+  const className = settings.tokenizer_class?.replace(/Fast$/, '') ?? CLASS_OF_ARCHITECTURE[architecture] ?? 'no class';
+  const { name, rules } = json
+    ? identifySplitter(json)
+    : { name: SPLITTER_OF_CLASS.get(className), rules: [className] };
+  if (name) return name;
+  throw modelError(
+    `The tokenizer of ${folder.label} splits text by rules that match no known llama.cpp pre-tokenizer:\n  ${rules.join('\n  ')}\n` +
+      'If llama.cpp has one for them, name it with --pre-tokenizer.',
+  );
+}
+
+/** GPT-2's kind of BPE: merges over bytes, each written as one printable character. */
+export async function describeByteLevel(
+  files: TokenizerFiles,
+  vocabulary: Vocabulary,
+  architecture: string,
+  preTokenizer: string | undefined,
+): Promise<Description['keys']> {
+  const pre = preTokenizer ?? splitterOf(files, architecture);
+  const { vocab, merges } = await readTables(files);
+  for (const text in vocab) vocabulary.set(vocab[text] as number, text, TokenType.normal);
+  const joined = merges.map((merge) =>
+    typeof merge === 'string' ? merge : merge.map((side) => side.replaceAll(' ', 'Ġ')).join(' '),
+  );
+  return { model: gguf.string('gpt2'), pre: gguf.string(pre), merges: gguf.strings(joined) };
+}

@@ -1,0 +1,26 @@
+/** Something that the user should know, but that does not stop the job. */
+export interface NoticeEvent {
+  type: 'notice';
+  message: string;
+}
+
+/** Sent as tiles finish. Counts are in source weights; `done` includes those of an earlier run. */
+export interface ProgressEvent {
+  type: 'progress';
+  done: number;
+  total: number;
+  /** The tensor that the last tile belonged to. */
+  tensor: string;
+  weightsPerSecond: number;
+  secondsLeft: number;
+}
+
+/** What every layer of a job is handed: the way to report, and the way to be stopped. */
+export interface Context {
+  signal: AbortSignal;
+  emit(event: NoticeEvent | ProgressEvent): void;
+}
+
+export function notify(context: Context, message: string): void {
+  context.emit({ type: 'notice', message });
+}

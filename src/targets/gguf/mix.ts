@@ -1,0 +1,109 @@
+// Which type each tensor gets: llama.cpp's choice, so that a preset means the same here as there.
+import { isQuantized, TYPES, type TypeName } from '../../codecs/types.ts';
+import { numberAt, stringAt } from '../../formats/gguf/values.ts';
+import type { Position, Preset } from './presets.ts';
+import { type GgufSource, layerOf, type SourceTensor } from './source.ts';
+
+/** Small or delicate matrices, which llama.cpp's kernels often cannot run in a block type at all. */
+const NEVER_QUANTIZED = new RegExp(
+  [
+    /_norm\.weight|^(position_embd|token_types)\.weight$/,
+    /ffn_gate_(inp|tid2eid)\.weight|altup|laurel|per_layer_model_proj|attn_rel_b\.weight/,
+    /ssm_conv1d|shortconv\.conv\.weight|indexer\.[kq]_proj\.weight/,
+    /time_mix_(first|[wva][012]|g[12]|decay_w[12]|lerp_fused)\.weight/,
+    /\.(position_embd|rel_pos|patch_embd|patch_merger)|sam\.(pos_embd|neck\.|net_)|a\.rvq\.codebook|mm\.a\.code_embd/,
+  ]
+    .map(({ source }) => source)
+    .join('|'),
+);
+
+/** The type with blocks of 32 that stands in for one with blocks of 256. */
+const NARROW_STAND_IN: Partial<Record<TypeName, TypeName>> = {
+  Q2_K: 'Q4_0',
+  Q3_K: 'Q4_0',
+  Q4_K: 'Q5_0',
+  Q5_K: 'Q5_1',
+  Q6_K: 'Q8_0',
+};
+
+/** The depth at which llama.cpp calls an architecture's model "70B". */
+const LAYERS_OF_70B = new Map([
+  ['llama', 80],
+  ['qwen2', 80],
+  ['deci', 80],
+  ['olmo', 80],
+  ['jais2', 68],
+]);
+
+const ROLES = {
+  output: /^output\.weight$/,
+  embedding: /^(per_layer_)?token_embd\.weight$/,
+  value: /attn_(v|qkv|kv_b)\.weight/,
+  key: /attn_k\.weight/,
+  attentionOutput: /attn_output\.weight/,
+  down: /ffn_down/,
+};
+
+type Role = keyof typeof ROLES;
+
+const roleOf = (name: string) => (Object.keys(ROLES) as Role[]).find((role) => ROLES[role].test(name));
+const fits = (type: TypeName, { shape }: SourceTensor) => (shape.at(-1) ?? 1) % TYPES[type].blockSize === 0;
+
+function mayBeQuantized({ name, shape }: SourceTensor): boolean {
+  const isMatrix = shape.slice(0, -1).some((length) => length > 1);
+  return isMatrix && name.endsWith('weight') && !NEVER_QUANTIZED.test(name);
+}
+
+function traitsOf({ metadata, tensors }: GgufSource) {
+  const architecture = stringAt(metadata, 'general.architecture') ?? '';
+  const at = (key: string) => numberAt(metadata, `${architecture}.${key}`);
+  const heads = at('attention.head_count') ?? 0;
+  const keyHeads = at('attention.head_count_kv') ?? heads;
+  const layers = at('block_count') ?? 0;
+  return {
+    layers,
+    experts: at('expert_count') ?? 0,
+    groupedQueries: keyHeads > 0 && heads >= 4 * keyHeads,
+    isFalcon: architecture === 'falcon',
+    is70B: LAYERS_OF_70B.get(architecture) === layers && (architecture !== 'llama' || heads !== keyHeads),
+    isTied: !tensors.some(({ name }) => name === 'output.weight'),
+    valueCount: tensors.filter(({ name }) => roleOf(name) === 'value').length,
+  };
+}
+
+export interface TypeChoice {
+  type: TypeName;
+  fallbackFrom?: TypeName;
+}
+
+/** A choice for each of the source's tensors, in their order. */
+export function chooseTypes(source: GgufSource, preset: Preset, hasImatrix: boolean): TypeChoice[] {
+  const { layers, experts, groupedQueries, isFalcon, is70B, isTied, valueCount } = traitsOf(source);
+  const position = (index: number, count: number): Position => ({ index, count, groupedQueries, isFalcon, hasImatrix });
+  const { base } = preset;
+  const seen = { value: 0, down: 0 };
+
+  const byRole = (tensor: SourceTensor): TypeName | false | undefined => {
+    const role = roleOf(tensor.name);
+    if (role === 'output' || (role === 'embedding' && isTied)) {
+      return base === 'Q8_0' || isFalcon || !fits(base, tensor) ? 'Q8_0' : 'Q6_K';
+    }
+    if (role === 'value') {
+      const type = preset.value?.(position(seen.value++, valueCount)) || base;
+      if (experts === 8) return 'Q8_0';
+      return is70B && (type === 'Q3_K' || type === 'Q4_K') ? 'Q5_K' : type;
+    }
+    if (role === 'key') return experts === 8 && 'Q8_0';
+    if (role === 'down') return preset.down?.(position(experts > 1 ? layerOf(tensor.name) : seen.down++, layers));
+    if (role !== 'attentionOutput') return undefined;
+    return experts === 8 && !isFalcon ? preset.liftsMixtralOutput && 'Q5_K' : preset.attentionOutput?.(position(0, 0));
+  };
+
+  return source.tensors.map((tensor) => {
+    if (!mayBeQuantized(tensor)) return { type: tensor.storedType ?? 'F32' };
+    const wanted = (isQuantized(base) && byRole(tensor)) || base;
+    if (fits(wanted, tensor)) return { type: wanted };
+    const standIn = NARROW_STAND_IN[wanted];
+    return { type: standIn && fits(standIn, tensor) ? standIn : 'F16', fallbackFrom: wanted };
+  });
+}

@@ -1,0 +1,40 @@
+// The real programs that our files are judged by and timed against.
+import { spawnSync } from 'node:child_process';
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+
+export const PEERS = process.env.BITPRESS_PEERS ?? join(homedir(), '.cache', 'bitpress-peers');
+export const LLAMA_BUILD = '9222';
+export const PYTHON = join(PEERS, 'python', 'bin', 'python');
+
+export const llamaTool = (name: string) => join(PEERS, 'llama', 'bin', `llama-${name}`);
+
+/** Runs a program to its end, and throws with its last words if it fails. */
+export function run(program: string, args: (string | number)[]): { stdout: string; stderr: string } {
+  const { status, stdout, stderr, error } = spawnSync(program, args.map(String), {
+    encoding: 'utf8',
+    maxBuffer: 2 ** 28,
+  });
+  if (status !== 0) throw new Error(`${program} ${args.join(' ')} failed: ${error ?? stderr.slice(-3000)}`);
+  return { stdout, stderr };
+}
+
+export const llama = (name: string, ...args: (string | number)[]) => run(llamaTool(name), args);
+
+/** Runs one of the scripts beside this file, and returns the JSON that it prints. */
+export function python(script: string, ...args: string[]) {
+  return JSON.parse(run(PYTHON, [join(import.meta.dirname, script), ...args]).stdout);
+}
+
+/** A model's weights and side files, by way of the Hub's shared cache. */
+export function download(repo: string): string {
+  const code = `import sys, huggingface_hub as hub
+print(hub.snapshot_download(sys.argv[1], allow_patterns=['*.json', 'model*.safetensors', '*.txt', '*.model'], ignore_patterns='*/*'))`;
+  return run(PYTHON, ['-c', code, repo]).stdout.trim();
+}
+
+/** The mean KL divergence and its standard error, from llama-perplexity's report. */
+export function parseKl(report: string): { mean: number; error: number } {
+  const [, mean, error] = /Mean\s+KLD:\s+(\S+) ±\s+(\S+)/.exec(report) ?? [];
+  return { mean: Number(mean), error: Number(error) };
+}
