@@ -10,7 +10,6 @@ export * from './blocks/q6_k';
 export * from './blocks/q8_0';
 export * from './compare';
 export * from './floats';
-export { T } from './search/tune';
 export * from './transpose';
 
 /** The first byte that the kernels' own scratch space does not use. */

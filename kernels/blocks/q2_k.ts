@@ -8,7 +8,7 @@ import { expand, packTwoBitFields, times, twoBitFieldsAt } from './bits';
 import { encodeBlocks } from './encode';
 
 function fit(source: usize, stride: usize, importance: usize): void {
-  fitSuperBlock(source, stride, importance, 16, 2, Levels.FromBelowZero, 4, 0);
+  fitSuperBlock(source, stride, importance, 16, 2, Levels.FromBelowZero, 4, true);
 }
 
 function round(source: usize, row: usize): void {
@@ -25,7 +25,7 @@ function pack(row: usize, out: usize): void {
 }
 
 export function encodeQ2_K(source: usize, rows: usize, columns: usize, importance: usize, out: usize): void {
-  planOpenings(6, -0.4, 0.9, 2, Levels.FromBelowZero);
+  planOpenings(5, -0.3, 1, 2, Levels.FromBelowZero);
   encodeBlocks(source, rows, columns, importance, out, 256, 84, fit, round, pack);
 }
 

@@ -9,7 +9,7 @@ import { expandCentred, packTopBits, packTwoBitFields, times, topBitsAt, twoBitF
 import { encodeBlocks } from './encode';
 
 function fit(source: usize, stride: usize, importance: usize): void {
-  fitSuperBlock(source, stride, importance, 16, 3, Levels.Symmetric, 6, 0);
+  fitSuperBlock(source, stride, importance, 16, 3, Levels.Symmetric, 6, false);
 }
 
 function round(source: usize, row: usize): void {

@@ -6,7 +6,7 @@ import { encodeBlocks } from './encode';
 import { decodeKNibbles, packKNibbles } from './k-nibbles';
 
 function fit(source: usize, stride: usize, importance: usize): void {
-  fitSuperBlock(source, stride, importance, 32, 5, Levels.FromBelowZero, 6, 2);
+  fitSuperBlock(source, stride, importance, 32, 5, Levels.FromBelowZero, 6, true);
 }
 
 function round(source: usize, row: usize): void {

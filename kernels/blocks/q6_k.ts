@@ -9,7 +9,7 @@ import { expandCentred, gatherBits, moveBits, packTwoBitFields, times, twoBitFie
 import { encodeBlocks } from './encode';
 
 function fit(source: usize, stride: usize, importance: usize): void {
-  fitSuperBlock(source, stride, importance, 16, 6, Levels.Symmetric, 8, 2);
+  fitSuperBlock(source, stride, importance, 16, 6, Levels.Symmetric, 8, true);
 }
 
 function round(source: usize, row: usize): void {

@@ -4,7 +4,6 @@ import { mulAdd, splat, zeros } from '../simd';
 import { blockOffset, blockScale, setLevels } from './grid';
 import { Levels, loadSubBlock, subBlockAt } from './sub-block';
 import { runOpenings, TRIAL_BYTES, Trial } from './trial';
-import { tune } from './tune';
 
 const SIZE = 32;
 const winner = memory.data(TRIAL_BYTES, 16);
@@ -18,13 +17,13 @@ export function fitBlock(source: usize, stride: usize, importance: usize, bits: 
   const middle = <f32>(1 << (bits - 1));
   const scale = toHalves(awayFromZero(f32x4.mul(best.bestStep, sub.unit)));
   const step = fromHalves(scale);
-  v128.store(blockScale, toHalves(f32x4.mul(step, splat(1 + tune(6))))); // TUNE
+  v128.store(blockScale, scale);
   if (levels === Levels.Symmetric) {
     setLevels(0, step, zeros(), middle);
     return;
   }
   const mean = mulAdd(sub.mean, sub.unit, sub.centre);
   const offset = toHalves(f32x4.sub(mean, f32x4.mul(step, f32x4.add(best.meanCode, splat(middle)))));
-  v128.store(blockOffset, toHalves(f32x4.mul(fromHalves(offset), splat(1 + tune(6))))); // TUNE
+  v128.store(blockOffset, offset);
   setLevels(0, step, f32x4.neg(fromHalves(offset)), 0);
 }

@@ -5,7 +5,6 @@ import { clamp, extreme, mulAdd, reciprocal, splat, square, zeros } from '../sim
 import { blockOffset, blockScale, setLevels, subOffsets, subScales } from './grid';
 import { Levels, loadSubBlock, SubBlock, subBlockAt } from './sub-block';
 import { keepTrial, runOpenings, runTrialAt, spareTrial, TRIAL_BYTES, Trial } from './trial';
-import { tune } from './tune';
 
 /** The best that is known for one sub-block. Lengths are in its scaled values. */
 @unmanaged
@@ -182,14 +181,13 @@ export function fitSuperBlock(
   bits: i32,
   levels: Levels,
   scaleBits: i32,
-  neighbours: i32,
+  triesNeighbours: bool,
 ): void {
-  if (tune(0) > 0) neighbours = <i32>tune(3); // TUNE
   const count = 256 / size;
   survey(source, stride, importance, size, bits, levels, scaleBits);
   for (let index = 0; index < count; index++) consider(choiceAt(index).trial, index, bits, levels, scaleBits);
   // Sub-blocks take turns, so that the processor has other work while one waits for its last result.
-  for (let turn = 0; turn < neighbours; turn++) {
+  for (let turn = 0; triesNeighbours && turn < 2; turn++) {
     const move: f32 = turn === 0 ? -1 : 1;
     for (let index = 0; index < count; index++) tryNeighbour(index, move, size, bits, levels, scaleBits);
   }
@@ -201,5 +199,4 @@ export function fitSuperBlock(
     v128.store(subOffsets + index * 16, i32x4.trunc_sat_f32x4_s(choice.offset));
     setLevels(index, f32x4.mul(choice.scale, blockStep), f32x4.mul(choice.offset, blockMinimum), zeroCode);
   }
-  setBlockScales(f32x4.mul(blockStep, splat(1 + tune(6))), f32x4.mul(blockMinimum, splat(1 + tune(6)))); // TUNE
 }

@@ -1,8 +1,7 @@
 // The search's view of a sub-block: the same columns of four rows, one row to a lane, so that no step
 // needs a sum across lanes. Values and weights are 16-bit integers, two columns to a lane, which lets
 // one instruction multiply and add eight of them.
-import { extreme, maxOfLanes, mulFraction, reciprocal, roundToPairs, splat, transpose4, zeros } from '../simd';
-import { tune } from './tune';
+import { extreme, maxOfLanes, reciprocal, roundToPairs, splat, transpose4, zeros } from '../simd';
 
 /** The integer that the end of a sub-block's range is scaled to: the most that keeps sums inside 32 bits. */
 export const FULL_SCALE: f32 = 2040;
@@ -44,15 +43,15 @@ export function subBlockAt(index: i32): SubBlock {
   return changetype<SubBlock>(subBlocks + index * SUB_BLOCK_BYTES);
 }
 
-/** Fills `columnWeights` with importances as fractions of their largest, and returns that largest. */
-function normalizeImportance(importance: usize, size: i32): v128 {
+/** Fills `columnWeights` with importances scaled so that their largest is `heaviest`, and returns that largest. */
+function normalizeImportance(importance: usize, size: i32, heaviest: f32): v128 {
   let largest = zeros();
   for (let at = 0; at < size * 4; at += 16) largest = f32x4.pmax(largest, v128.load(importance + at));
   largest = maxOfLanes(largest);
-  const toFraction = f32x4.mul(reciprocal(largest), splat(32767));
+  const toWeight = f32x4.mul(reciprocal(largest), splat(heaviest));
   for (let at = 0; at < size * 4; at += 32) {
-    const low = f32x4.mul(v128.load(importance + at), toFraction);
-    const high = f32x4.mul(v128.load(importance + at, 16), toFraction);
+    const low = f32x4.mul(v128.load(importance + at), toWeight);
+    const high = f32x4.mul(v128.load(importance + at, 16), toWeight);
     const even = f32x4.shuffle(low, high, 0, 2, 4, 6);
     v128.store(columnWeights + at / 2, roundToPairs(even, f32x4.shuffle(low, high, 1, 3, 5, 7)));
   }
@@ -100,13 +99,9 @@ export function loadSubBlock(
 ): void {
   for (let at = 0; at < size * 4; at += 16) transpose4(source + at, stride, columns + at * 4, 16);
   measureRange(sub, size, levels);
-  sub.weightUnit = importance ? normalizeImportance(importance, size) : splat(1);
+  // A weight times a code must fit 16 bits. Weighting by magnitude as well, as llama.cpp does, raised KL.
+  sub.weightUnit = importance ? normalizeImportance(importance, size, <f32>(<i32>32767 >> (bits - 1))) : splat(1);
 
-  // A weight times a code must fit 16 bits.
-  const heaviest = <f32>(32767 >> (bits - 1));
-  const flat = i16x8.splat(<i16>(heaviest * (1 - tune(4) - tune(5))));
-  const slope = i16x8.splat(<i16>(heaviest * tune(4)));
-  const curve = i16x8.splat(<i16>(heaviest * tune(5)));
   const one = i16x8.splat(1);
   const centre = sub.centre;
   const toScaled = reciprocal(sub.unit);
@@ -120,10 +115,7 @@ export function loadSubBlock(
       odd = f32x4.sub(odd, centre);
     }
     const scaled = roundToPairs(f32x4.mul(even, toScaled), f32x4.mul(odd, toScaled));
-    const magnitude = i16x8.shl(i16x8.abs(scaled), 4);
-    let weight = i16x8.add(flat, mulFraction(magnitude, i16x8.add(slope, mulFraction(magnitude, curve))));
-    if (importance) weight = mulFraction(weight, v128.load32_splat(columnWeights + pair * 4));
-    weight = i16x8.max_s(weight, one);
+    const weight = importance ? i16x8.max_s(v128.load32_splat(columnWeights + pair * 4), one) : one;
     const out = sub.pairs + pair * PAIR_BYTES;
     v128.store(out, scaled);
     v128.store(out, weight, 16);

@@ -4,7 +4,6 @@
 // up to a constant. Steps are in scaled values (see sub-block.ts) and codes are centred on zero.
 import { clamp, mulFraction, roundToPairs, splat, zeros } from '../simd';
 import { FULL_SCALE, Levels, PAIR_BYTES, SubBlock } from './sub-block';
-import { tune } from './tune';
 
 @unmanaged
 export class Trial {
@@ -91,11 +90,6 @@ let openingCount = 0;
  * outermost levels. A positive overhang clips the extremes for a finer step.
  */
 export function planOpenings(count: i32, least: f32, most: f32, bits: i32, levels: Levels): void {
-  if (tune(0) > 0) {
-    count = <i32>tune(0);
-    least = tune(1);
-    most = tune(2);
-  } // TUNE
   const half = <f32>(1 << (bits - 1));
   for (let index = 0; index < count; index++) {
     const below = half + least + ((most - least) * (<f32>index + 0.5)) / <f32>count;

@@ -39,7 +39,6 @@ export class Kernels {
   constructor(module = kernelModule()) {
     this.exports = new WebAssembly.Instance(module).exports as Exports;
     this.#top = this.exports.heapStart();
-    if (process.env.TUNE) this.floats((this.exports as any).T.value, 16).set(JSON.parse(process.env.TUNE)); // TUNE
   }
 
   /** Growing the memory detaches every view of it, so take views after allocating. */
