@@ -53,7 +53,7 @@ export function measureQuality({ model, presets, calibrationText, evaluationText
       path,
     ]),
   );
-  const file = join(WORK, `${name}/judged.gguf`);
+  const file = join(WORK, `${name}/judged-${process.pid}.gguf`);
   const judge = (write: () => unknown) => {
     write();
     const { stdout, stderr } = run(PERPLEXITY, [

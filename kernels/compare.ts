@@ -1,4 +1,4 @@
-import { mulAdd, sumOfLanes, zeros } from './simd';
+import { maxOfLanes, mulAdd, sumOfLanes, zeros } from './simd';
 
 /** Writes two f64 at `out`: the sum of squares of `original`, then that of its difference from `decoded`. */
 export function compare(original: usize, decoded: usize, count: usize, out: usize): void {
@@ -27,4 +27,16 @@ export function compare(original: usize, decoded: usize, count: usize, out: usiz
   }
   store<f64>(out, energy);
   store<f64>(out, error, 8);
+}
+
+/** The largest distance between two runs of floats. */
+export function largestGap(original: usize, decoded: usize, count: usize): f32 {
+  let gaps = zeros();
+  let at: usize = 0;
+  for (; at + 16 <= count * 4; at += 16) {
+    gaps = f32x4.pmax(gaps, f32x4.abs(f32x4.sub(v128.load(original + at), v128.load(decoded + at))));
+  }
+  let largest = f32x4.extract_lane(maxOfLanes(gaps), 0);
+  for (; at < count * 4; at += 4) largest = max(largest, abs(load<f32>(original + at) - load<f32>(decoded + at)));
+  return largest;
 }

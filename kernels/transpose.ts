@@ -27,3 +27,25 @@ export function transpose(
     }
   }
 }
+
+function transposeAll<Item>(source: usize, rows: usize, columns: usize, out: usize): void {
+  // Sixteen rows at a time keep both sides of the copy in the cache.
+  for (let top: usize = 0; top < rows; top += 16) {
+    const bottom = min(rows, top + 16);
+    for (let column: usize = 0; column < columns; column++) {
+      for (let row = top; row < bottom; row++) {
+        store<Item>(
+          out + (column * rows + row) * sizeof<Item>(),
+          load<Item>(source + (row * columns + column) * sizeof<Item>()),
+        );
+      }
+    }
+  }
+}
+
+/** Transposes a whole matrix whose items have 1, 2 or 4 bytes. */
+export function transposeItems(source: usize, rows: usize, columns: usize, itemBytes: usize, out: usize): void {
+  if (itemBytes === 1) transposeAll<u8>(source, rows, columns, out);
+  else if (itemBytes === 2) transposeAll<u16>(source, rows, columns, out);
+  else transpose(source, columns, rows, columns, out, rows);
+}

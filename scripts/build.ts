@@ -6,7 +6,12 @@ import { chmodSync, existsSync, globSync, readFileSync, rmSync, writeFileSync } 
 const STAMP = 'dist/.sources';
 
 const hash = createHash('sha256');
-for (const path of globSync(['{src,kernels}/**/*.ts', 'scripts/build*.ts', 'tsconfig.json', 'package.json']).sort()) {
+for (const path of globSync([
+  '{src,kernels}/**/*.{ts,json}',
+  'scripts/build*.ts',
+  'tsconfig.json',
+  'package.json',
+]).sort()) {
   hash.update(path).update(readFileSync(path));
 }
 const sources = hash.digest('hex');

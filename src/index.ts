@@ -1,4 +1,3 @@
-export type { TypeName } from './codecs/types.ts';
 export { quantize } from './operations/quantize.ts';
 export type { PlanEvent, QuantizeEvent, QuantizeOptions } from './operations/quantize-options.ts';
 export type { OutputReport, QuantizeResult, TensorReport } from './operations/quantize-result.ts';

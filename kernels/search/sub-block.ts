@@ -1,7 +1,7 @@
 // The search's view of a sub-block: the same columns of four rows, one row to a lane, so that no step
 // needs a sum across lanes. Values and weights are 16-bit integers, two columns to a lane, which lets
 // one instruction multiply and add eight of them.
-import { extreme, maxOfLanes, reciprocal, roundToPairs, splat, transpose4, zeros } from '../simd';
+import { extreme, maxOfLanes, mulFraction, reciprocal, roundToPairs, splat, transpose4, zeros } from '../simd';
 
 /** The integer that the end of a sub-block's range is scaled to: the most that keeps sums inside 32 bits. */
 export const FULL_SCALE: f32 = 2040;
@@ -87,6 +87,14 @@ function measureRange(sub: SubBlock, size: i32, levels: Levels): void {
   sub.unit = f32x4.mul(range, splat(0.5 / FULL_SCALE));
 }
 
+/**
+ * Without importances, the share of a weight's say that follows its size. Least squares shrinks a coarse fit
+ * toward zero in every layer, which costs more KL than it saves; from 4 bits up, equal weights do better.
+ */
+function magnitudeShare(bits: i32): f32 {
+  return bits === 2 ? 0.9 : bits === 3 ? 0.5 : 0;
+}
+
 /** Loads `size` columns of four rows for a search over `bits`-bit codes. `importance` may be 0. */
 export function loadSubBlock(
   sub: SubBlock,
@@ -99,8 +107,12 @@ export function loadSubBlock(
 ): void {
   for (let at = 0; at < size * 4; at += 16) transpose4(source + at, stride, columns + at * 4, 16);
   measureRange(sub, size, levels);
-  // A weight times a code must fit 16 bits. Weighting by magnitude as well, as llama.cpp does, raised KL.
-  sub.weightUnit = importance ? normalizeImportance(importance, size, <f32>(<i32>32767 >> (bits - 1))) : splat(1);
+  // A weight times a code must fit 16 bits.
+  const heaviest = <f32>(<i32>32767 >> (bits - 1));
+  sub.weightUnit = importance ? normalizeImportance(importance, size, heaviest) : splat(1);
+  const share = magnitudeShare(bits);
+  const flat = i16x8.splat(<i16>(heaviest * (1 - share)));
+  const slope = i16x8.splat(<i16>(heaviest * share));
 
   const one = i16x8.splat(1);
   const centre = sub.centre;
@@ -115,7 +127,9 @@ export function loadSubBlock(
       odd = f32x4.sub(odd, centre);
     }
     const scaled = roundToPairs(f32x4.mul(even, toScaled), f32x4.mul(odd, toScaled));
-    const weight = importance ? i16x8.max_s(v128.load32_splat(columnWeights + pair * 4), one) : one;
+    let weight = one;
+    if (importance) weight = i16x8.max_s(v128.load32_splat(columnWeights + pair * 4), one);
+    else if (share > 0) weight = i16x8.add(flat, mulFraction(i16x8.shl(i16x8.abs(scaled), 4), slope));
     const out = sub.pairs + pair * PAIR_BYTES;
     v128.store(out, scaled);
     v128.store(out, weight, 16);

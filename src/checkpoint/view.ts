@@ -1,57 +1,104 @@
-import { hasKernels, isPlainFloat, type TypeName } from '../codecs/types.ts';
+import type { NumberFormat } from '../codecs/numbers.ts';
+import type { Packing } from '../codecs/packing.ts';
+import type { FloatType, TypeName } from '../codecs/types.ts';
 import type { StoredTensor } from '../formats/stored-tensor.ts';
-import { modelError } from '../runtime/errors.ts';
 import { product } from '../runtime/sizes.ts';
 
-/** Rows as they lie in a file. */
-export interface StoredView {
-  kind: 'stored';
-  rows: number;
-  columns: number;
-  location: string;
-  offset: number;
-  type: TypeName;
+interface Variants {
+  /** Numbers as they lie in a file. */
+  stored: { location: string; offset: number; type: TypeName };
+  values: { values: Float32Array };
+  /** The same values in rows of another length. */
+  reshaped: { of: View };
+  /** The first columns of each row. */
+  cropped: { of: View };
+  transposed: { of: View };
+  /** In each group of rows, the first half and the second half take turns; or, with `undo`, the reverse. */
+  interleaved: { of: View; group: number; undo: boolean };
+  /** Views of one size, one after another. */
+  stacked: { parts: View[] };
+  /** Packed codes as their values. `of` holds the bytes: stored, or 32-bit words transposed. */
+  codes: { of: View; packing: Packing; format: NumberFormat };
+  /** `(value - shift) * scale + offset`, with one of each for every block of rows by columns. */
+  scaled: { of: View; scales: View; shifts?: View | undefined; offsets?: View | undefined; block: [number, number] };
+  /** Like `scaled` for groups that are not runs: `places` gives each column's place in a row of the scales. */
+  gathered: {
+    of: View;
+    scales: View;
+    shifts?: View | undefined;
+    offsets?: View | undefined;
+    places: View;
+    blockRows: number;
+  };
+  /** Each code's entry in its group's table, which starts at `places` and has entries `stride` apart. */
+  lookedUp: { of: View; levels: View; places: View; stride: number; blockRows: number };
+  /** `of + factor * up * down`. */
+  lowRank: { of: View; up: View; down: View; factor: number };
+  /** Runs of `size` values times a Hadamard matrix. */
+  rotated: { of: View; size: number };
+  rounded: { of: View; type: FloatType };
 }
 
-/** A recipe for getting any run of a matrix's rows as floats. It is plain data, so a worker can be sent it. */
-export type View =
-  | StoredView
-  | { kind: 'values'; rows: 1; columns: number; values: Float32Array }
-  | { kind: 'transposed'; rows: number; columns: number; of: StoredView }
-  /** In each group of rows, the first half and the second half take turns. */
-  | { kind: 'interleaved'; rows: number; columns: number; of: View; group: number };
+export type ViewKind = keyof Variants;
+export type ViewOf<Kind extends ViewKind> = { kind: Kind; rows: number; columns: number } & Variants[Kind];
+/** A recipe for getting any run of a matrix's values as floats. It is plain data, so a worker can be sent it. */
+export type View = { [Kind in ViewKind]: ViewOf<Kind> }[ViewKind];
+export type StoredView = ViewOf<'stored'>;
 
-/** A tensor as rows of its last axis. A vector may instead be read as a column, to reorder its values. */
-export function storedView({ shape, file, offset, type }: StoredTensor, columns = shape.at(-1) ?? 1): StoredView {
-  return { kind: 'stored', rows: columns && product(shape) / columns, columns, location: file.location, offset, type };
-}
+export const sizeOf = ({ rows, columns }: View) => rows * columns;
 
-/** Like `storedView`, for a tensor that must be decoded. */
-export function floatView(tensor: StoredTensor, columns?: number): StoredView {
-  if (!hasKernels(tensor.type)) {
-    throw modelError(
-      `${tensor.file.location}: tensor ${tensor.name} is ${tensor.type}, which cannot be decoded. ` +
-        'Start from the F32, F16 or BF16 model.',
-    );
-  }
-  return storedView(tensor, columns);
+/** A tensor as rows of its last axis. */
+export function storedView({ shape, file, offset, type }: StoredTensor): StoredView {
+  return {
+    kind: 'stored',
+    rows: product(shape.slice(0, -1)),
+    columns: shape.at(-1) ?? 1,
+    location: file.location,
+    offset,
+    type,
+  };
 }
 
 export function valuesView(values: Float32Array): View {
   return { kind: 'values', rows: 1, columns: values.length, values };
 }
 
-export function transposed(of: StoredView): View {
-  if (!isPlainFloat(of.type)) throw modelError(`${of.location}: a ${of.type} tensor cannot be transposed.`);
-  return { kind: 'transposed', rows: of.columns, columns: of.rows, of };
+/** A view of the same shape as the one that it wraps. */
+export function derived<Kind extends ViewKind>(kind: Kind, of: View, settings: Omit<Variants[Kind], 'of'>): View {
+  return { kind, rows: of.rows, columns: of.columns, of, ...settings } as unknown as View;
 }
 
-export function interleaved(of: View, group: number): View {
-  return { kind: 'interleaved', rows: of.rows, columns: of.columns, of, group };
+export function reshaped(of: View, columns: number): View {
+  if (columns === of.columns) return of;
+  const shape = { rows: sizeOf(of) / columns, columns };
+  return of.kind === 'stored' || of.kind === 'codes' ? { ...of, ...shape } : { kind: 'reshaped', of, ...shape };
 }
 
-/** The stored rows behind a view, if it has any. */
-export function originOf(view: View): StoredView | undefined {
-  if (view.kind === 'values') return undefined;
-  return view.kind === 'stored' ? view : originOf(view.of);
+export function cropped(of: View, columns: number): View {
+  return columns === of.columns ? of : { kind: 'cropped', rows: of.rows, columns, of };
+}
+
+export function transposed(of: View): View {
+  if (of.rows === 1 || of.columns === 1) return reshaped(of, of.rows);
+  return of.kind === 'transposed' ? of.of : { kind: 'transposed', rows: of.columns, columns: of.rows, of };
+}
+
+export function interleaved(of: View, group: number, undo = false): View {
+  return derived('interleaved', of, { group, undo });
+}
+
+/** The view and all that it is made from, the bulk of its data first. */
+export function* viewsIn(view: View): Generator<View> {
+  yield view;
+  for (const part of Object.values(view).flat())
+    if (part instanceof Object && 'rows' in part) yield* viewsIn(part as View);
+}
+
+export function originsOf(view: View): StoredView[] {
+  return [...viewsIn(view)].filter((part) => part.kind === 'stored');
+}
+
+/** Any band of a transposed matrix takes a pass over all of it, so such views are best read in few pieces. */
+export function hasTransposed(view: View): boolean {
+  return viewsIn(view).some(({ kind }) => kind === 'transposed');
 }

@@ -1,8 +1,23 @@
-import type { Command } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import type { QuantizeOptions } from '../operations/quantize-options.ts';
 import { PRESETS } from '../targets/gguf/presets.ts';
 
 type Flags = Omit<QuantizeOptions, 'source'> & { json?: boolean };
+
+function number(text: string): number {
+  if (text.trim() === '' || Number.isNaN(Number(text))) throw new InvalidArgumentError('It must be a number.');
+  return Number(text);
+}
+
+/** A value is JSON, or else plain text. A field alone is true. */
+function addSetting(text: string, settings: Record<string, unknown> = {}): Record<string, unknown> {
+  const [, field = '', value = 'true'] = /^([^=]*)(?:=(.*))?$/s.exec(text) ?? [];
+  try {
+    return { ...settings, [field]: JSON.parse(value.replace(/^(True|False)$/, (word) => word.toLowerCase())) };
+  } catch {
+    return { ...settings, [field]: value };
+  }
+}
 
 /** The work is imported only now, so that --help does not wait for it. */
 async function run(source: string, { json = false, ...flags }: Flags): Promise<void> {
@@ -35,22 +50,38 @@ export function addQuantizeCommand(program: Command): void {
   program
     .command('quantize')
     .alias('convert')
-    .description('write a model as GGUF; run the same command again to resume')
-    .argument('<source>', 'a folder, a safetensors or GGUF file, or a Hub id: owner/name[@revision][:file]')
+    .description('write a model as GGUF, SDNQ or plain safetensors; run the same command again to resume')
+    .argument('<source>', 'a folder, a safetensors, PyTorch or GGUF file, or a Hub id: owner/name[@revision][:file]')
     .requiredOption(
       '--to <targets>',
-      `one or more, with commas, of: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}`,
+      `one or more, with commas, of: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, sdnq:TYPE (uint4, int8, …), hf:bf16, hf:f16, hf:f32`,
     )
-    .option('-o, --output <path>', 'the file, or a folder for it (default: the current folder)')
-    .option('--imatrix <file>', "llama.cpp's importance matrix, as GGUF or .dat")
+    .option('-o, --output <path>', 'the file or folder to write (default: the current folder)')
+    .option('--lora <adapter>', 'merge this PEFT adapter, a folder or a Hub id, on the way')
     .option('--max-shard-size <size>', 'split the output into files of at most this size, such as 5GB')
     .option('--memory <size>', 'use no more memory than this, such as 512MiB')
-    .option('--threads <count>', 'threads to encode with (default: one for each core)', Number)
-    .option('--pre-tokenizer <name>', "llama.cpp's name for splitting rules that are not recognised")
-    .option('--allow-requantize', 'accept a source that is already quantized')
-    .option('--strict', 'refuse to fall back to a larger type where a width does not suit the preset')
+    .option('--threads <count>', 'threads to encode with (default: one for each core)', number)
     .option('--dry-run', "show each tensor's type and the exact size, and write nothing")
     .option('--force', 'replace outputs that exist')
     .option('--json', 'print the result as one JSON document')
+    .optionsGroup('For GGUF:')
+    .option('--imatrix <file>', "llama.cpp's importance matrix, as GGUF or .dat")
+    .option('--pre-tokenizer <name>', "llama.cpp's name for splitting rules that are not recognised")
+    .option('--allow-requantize', 'accept a GGUF source that is already quantized')
+    .option('--strict', 'refuse to fall back to a larger type where a width does not suit the preset')
+    .optionsGroup('For SDNQ:')
+    .option(
+      '--group-size <count>',
+      "inputs that share a scale; -1 for a row, -2 for a tensor (default: sdnq's)",
+      number,
+    )
+    .option('--svd-rank <rank>', 'keep a low-rank part in floats and quantize the rest', number)
+    .option('--dynamic [threshold]', "widen each module's type until its loss is within the threshold", number)
+    .option('--config <file>', 'take an existing quantization_config as the recipe')
+    .option(
+      '--sdnq <field=value>',
+      'set any quantization_config field, as in use_hadamard=true; repeatable',
+      addSetting,
+    )
     .action(run);
 }

@@ -1,3 +1,4 @@
+import { sep } from 'node:path';
 import type { OutputReport, QuantizeResult } from '../operations/quantize-result.ts';
 import { formatSize } from '../runtime/sizes.ts';
 
@@ -9,6 +10,11 @@ function columns(rows: string[][]): string[] {
   const pad = (cell: string, at: number) =>
     at === widths.length - 1 ? cell.padStart(widths[at] ?? 0) : cell.padEnd(widths[at] ?? 0);
   return rows.map((row) => `  ${row.map(pad).join('  ')}`);
+}
+
+/** A folder stands for its files. */
+function pathsOf({ path, files }: OutputReport): string[] {
+  return files.every((file) => file.path.startsWith(path + sep)) ? [path] : files.map((file) => file.path);
 }
 
 function headline({ target, bytes, bitsPerWeight }: OutputReport): string {
@@ -31,7 +37,7 @@ function plannedLines(output: OutputReport): string[] {
     fallbackFrom ? `${type} (fallback from ${fallbackFrom})` : type,
     formatSize(bytes),
   ]);
-  return [...columns(tensors), headline(output), ...output.files.map(({ path }) => `  would write ${path}`)];
+  return [...columns(tensors), headline(output), ...pathsOf(output).map((path) => `  would write ${path}`)];
 }
 
 function writtenLines(output: OutputReport): string[] {
@@ -44,7 +50,7 @@ function writtenLines(output: OutputReport): string[] {
     worst.length > 0
       ? ['  largest errors (RMS, relative to the source):', ...columns(worst)]
       : ['  every value equals its source'];
-  return [headline(output), ...output.files.map(({ path }) => `  wrote ${path}`), ...errors];
+  return [headline(output), ...pathsOf(output).map((path) => `  wrote ${path}`), ...errors];
 }
 
 export function describeResult({ outputs, written }: QuantizeResult): string {

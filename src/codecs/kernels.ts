@@ -5,17 +5,35 @@ import { roundUp } from '../runtime/sizes.ts';
 export type EncodeKernel = (source: number, rows: number, columns: number, importance: number, out: number) => void;
 export type DecodeKernel = (source: number, count: number, out: number) => void;
 
+/** The other exports of kernels/index.ts, where their parameters are described. */
+type Routine =
+  | 'addProduct'
+  | 'codesToFloats'
+  | 'compare'
+  | 'fitGroups'
+  | 'largestGap'
+  | 'lookUpCodes'
+  | 'packBytes'
+  | 'packFields'
+  | 'packLowNibbleFirst'
+  | 'rotateRuns'
+  | 'roundGroups'
+  | 'scaleRuns'
+  | 'transpose'
+  | 'transposeItems'
+  | 'unpackBytes'
+  | 'unpackFields'
+  | 'unpackNibbles';
+
 type Exports = Record<`encode${string}`, EncodeKernel | undefined> &
   Record<`decode${string}`, DecodeKernel | undefined> & {
     memory: WebAssembly.Memory;
     heapStart(): number;
-    compare(original: number, decoded: number, count: number, out: number): void;
-    transpose(source: number, sourceWidth: number, rows: number, columns: number, out: number, outWidth: number): void;
-  };
+  } & Record<Routine, (...numbers: number[]) => number>;
 
 const WASM_PAGE = 65536;
 /** Kernels work in whole vectors, and may read or write this far past the end of a buffer. */
-const SLACK = 64;
+const SLACK = 128;
 
 let binary: Uint8Array<ArrayBuffer> | undefined;
 let compiled: WebAssembly.Module | undefined;
@@ -66,6 +84,21 @@ export class Kernels {
 
   floats(address: number, count: number): Float32Array {
     return new Float32Array(this.exports.memory.buffer, address, count);
+  }
+
+  integers(address: number, count: number): Int32Array {
+    return new Int32Array(this.exports.memory.buffer, address, count);
+  }
+
+  /** Copies an array into a new buffer, and returns its address. */
+  store({ buffer, byteOffset, byteLength }: ArrayBufferView): number {
+    const address = this.allocate(byteLength);
+    this.bytes(address, byteLength).set(new Uint8Array(buffer, byteOffset, byteLength));
+    return address;
+  }
+
+  copy(source: number, bytes: number, out: number): void {
+    new Uint8Array(this.exports.memory.buffer).copyWithin(out, source, source + bytes);
   }
 
   /** The sum of squares of the original, and of its difference from the decoded values. */

@@ -50,6 +50,8 @@ export const TYPES = {
   F64: scalar(8, 28),
   F8_E4M3: scalar(1),
   F8_E5M2: scalar(1),
+  F8_E4M3FNUZ: scalar(1),
+  F8_E5M2FNUZ: scalar(1),
   F8_E8M0: scalar(1),
   BOOL: scalar(1),
   I8: scalar(1, 24),
@@ -63,6 +65,8 @@ export const TYPES = {
 } satisfies Record<string, TypeLayout>;
 
 export type TypeName = keyof typeof TYPES;
+
+export type FloatType = 'F32' | 'F16' | 'BF16';
 
 export function isTypeName(name: string): name is TypeName {
   return Object.hasOwn(TYPES, name);
@@ -80,6 +84,6 @@ export function isQuantized(type: TypeName): boolean {
   return TYPES[type].blockSize > 1;
 }
 
-export function isPlainFloat(type: TypeName): boolean {
+export function isPlainFloat(type: TypeName): type is FloatType {
   return type === 'F32' || type === 'F16' || type === 'BF16';
 }

@@ -2,20 +2,28 @@ import { hash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { open } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { crc32 } from 'node:zlib';
-import { originOf } from '../checkpoint/view.ts';
+import { originsOf } from '../checkpoint/view.ts';
 import { readExactly } from '../io/local-file.ts';
 import { type Context, notify } from '../runtime/events.ts';
-import { MiB } from '../runtime/sizes.ts';
 import { refuseExisting } from './guards.ts';
 import { Journal, type PageRecord, type TileRecord } from './journal.ts';
 import type { OutputPlan, PlannedFile, PlannedTensor } from './plan.ts';
-import { spanOf, type Tile } from './tiles.ts';
+import { checksumOnDisk, spansOf } from './spans.ts';
+import type { Tile } from './tiles.ts';
 
 const JOURNAL = 'journal';
 const keyOf = (tensor: number, firstRow: number) => `${tensor}:${firstRow}`;
 
-/** An output while it is being written: a hidden folder beside it, with the partial files and their journal. */
+const fileOf = ({ places }: PlannedTensor) => places[0]?.file ?? 0;
+
+/** Where an output's work in progress is kept. The name is short, because Windows limits the length of a path. */
+export function draftFolder({ path, isFolder }: OutputPlan): string {
+  return isFolder
+    ? join(path, '.bitpress-draft')
+    : join(dirname(path), `.bitpress-${hash('sha256', basename(path)).slice(0, 8)}`);
+}
+
+/** An output while it is being written: a hidden folder beside or in it, with the partial files and their journal. */
 export class Draft implements Disposable {
   readonly plan: OutputPlan;
   readonly journal: Journal;
@@ -27,11 +35,11 @@ export class Draft implements Disposable {
   #unsynced: TileRecord[] = [];
   #disposable = false;
 
-  /** Takes the output's lock. The folder's name is short, because Windows limits the length of a path. */
+  /** Takes the output's lock. */
   constructor(plan: OutputPlan, force: boolean) {
     this.plan = plan;
     this.#force = force;
-    this.#folder = join(dirname(plan.path), `.bitpress-${hash('sha256', basename(plan.path)).slice(0, 8)}`);
+    this.#folder = draftFolder(plan);
     fs.mkdirSync(this.#folder, { recursive: true });
     this.journal = new Journal(join(this.#folder, JOURNAL), plan.path);
   }
@@ -47,6 +55,7 @@ export class Draft implements Disposable {
     if (earlier === fingerprint) await this.#recoverTiles(tilesOf, context);
     if (!this.#force)
       for (const [file, { path }] of this.plan.files.entries()) this.#published.has(file) || refuseExisting(path);
+    if (!this.#force) for (const path of this.plan.obsolete) refuseExisting(path);
     if (earlier === fingerprint) return;
     if (earlier !== undefined) {
       notify(
@@ -60,8 +69,7 @@ export class Draft implements Disposable {
 
   async #recoverTiles(tilesOf: (tensor: number) => Iterable<Tile>, context: Context): Promise<void> {
     const records = new Map(this.journal.tiles().map((record) => [keyOf(record.tensor, record.firstRow), record]));
-    const byFile = Map.groupBy(this.plan.tensors.entries(), ([, { file }]) => file);
-    const buffer = Buffer.alloc(16 * MiB);
+    const byFile = Map.groupBy(this.plan.tensors.entries(), ([, tensor]) => fileOf(tensor));
     for (const [file, planned] of this.plan.files.entries()) {
       const renamed = !fs.existsSync(this.partPath(file));
       const path = renamed ? planned.path : this.partPath(file);
@@ -73,9 +81,7 @@ export class Draft implements Disposable {
         for (const tile of tilesOf(index)) {
           context.signal.throwIfAborted();
           const record = records.get(keyOf(index, tile.firstRow));
-          const { offset, bytes } = spanOf(tensor, tile);
-          if (record) await handle.read(buffer, 0, bytes, offset);
-          if (record?.checksum === crc32(buffer.subarray(0, record ? bytes : 0))) sound.push(record);
+          if (record && record.checksum === (await checksumOnDisk(handle, spansOf(tensor, tile)))) sound.push(record);
           else whole = false;
         }
       }
@@ -113,7 +119,7 @@ export class Draft implements Disposable {
   async commit(pages: readonly PageRecord[], verified: readonly string[]): Promise<void> {
     const records = this.#unsynced;
     this.#unsynced = [];
-    for (const file of new Set(records.map(({ tensor }) => (this.plan.tensors[tensor] as PlannedTensor).file))) {
+    for (const file of new Set(records.map(({ tensor }) => fileOf(this.plan.tensors[tensor] as PlannedTensor)))) {
       await this.#sync(file);
     }
     this.journal.record(records, pages, verified);
@@ -126,17 +132,22 @@ export class Draft implements Disposable {
 
   forget(location: string): void {
     const tensors = this.plan.tensors.flatMap(({ view }, index) =>
-      originOf(view)?.location === location ? [index] : [],
+      originsOf(view).some((origin) => origin.location === location) ? [index] : [],
     );
     this.journal.forget(location, tensors);
   }
 
   /** Gives the files their real names: the first one last, since that is the one that loaders are given. */
   async publish(): Promise<void> {
+    // Until all the new files are in, nothing may look like a whole model.
+    const [entry, ...rest] = this.plan.files;
+    const stale = entry && rest.length > 0 && !this.#published.has(0) ? [entry.path] : [];
+    if (this.#force) for (const path of [...stale, ...this.plan.obsolete]) fs.rmSync(path, { force: true });
     for (const [file, { path }] of [...this.plan.files.entries()].reverse()) {
       if (this.#published.has(file)) continue;
       await this.#sync(file);
       if (!this.#force) refuseExisting(path);
+      fs.mkdirSync(dirname(path), { recursive: true });
       fs.renameSync(this.partPath(file), path);
     }
   }
@@ -153,7 +164,9 @@ export class Draft implements Disposable {
   [Symbol.dispose](): void {
     if (this.#disposable) this.#removeParts();
     this.journal.close();
-    if (this.#disposable) fs.rmSync(this.#folder, { recursive: true, force: true });
+    if (!this.#disposable) return;
+    fs.rmSync(this.#folder, { recursive: true, force: true });
+    if (this.plan.isFolder && fs.readdirSync(this.plan.path).length === 0) fs.rmdirSync(this.plan.path);
   }
 }
 

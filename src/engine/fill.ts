@@ -1,14 +1,14 @@
-import { originOf } from '../checkpoint/view.ts';
-import type { InputFile } from '../io/input-file.ts';
-import { CorruptDownload, isStreamed, type StreamedFile } from '../io/streamed-file.ts';
+import { CorruptDownload, type StreamedFile } from '../io/streamed-file.ts';
 import { BitpressError } from '../runtime/errors.ts';
 import type { Context } from '../runtime/events.ts';
+import { progressMeter } from '../runtime/progress.ts';
 import { sum } from '../runtime/sizes.ts';
 import type { Draft } from './draft.ts';
 import type { Sink, TileResult } from './run-tile.ts';
+import { spansOf } from './spans.ts';
 import { StreamLedger, sourceSpan } from './streams.ts';
 import type { TileRunner } from './tile-runner.ts';
-import { spanOf, type Tile, tilesOf, type Work } from './tiles.ts';
+import { type Tile, tilesOf, type Work } from './tiles.ts';
 
 const COMMIT_EVERY_MS = 1000;
 
@@ -39,33 +39,31 @@ export class Filler {
   readonly #running = new Map<Promise<void>, number>();
   #failure: { error: unknown } | undefined;
   #committing: Promise<void> | undefined;
-  #onTile: (tile: PendingTile) => void = () => {};
+  readonly #streamed: readonly StreamedFile[];
+  #advance: (weights: number, tensor: string) => void = () => {};
 
-  constructor(drafts: readonly Draft[], runner: TileRunner, context: Context) {
+  constructor(drafts: readonly Draft[], streamed: readonly StreamedFile[], runner: TileRunner, context: Context) {
+    this.#streamed = streamed;
     this.#drafts = drafts;
     this.#runner = runner;
     this.#context = context;
-    this.#ledger = new StreamLedger(drafts);
+    this.#ledger = new StreamLedger(drafts, streamed);
   }
 
-  async fill(
-    works: readonly Work[],
-    pending: readonly PendingTile[],
-    inputs: ReadonlyMap<string, InputFile>,
-  ): Promise<void> {
-    this.#onTile = this.#progressReporter(works, pending);
-    const locationOf = ({ view }: Work) => originOf(view)?.location ?? '';
-    const byInput = Map.groupBy(pending, ({ work }) => locationOf(work));
+  async fill(works: readonly Work[], pending: readonly PendingTile[]): Promise<void> {
+    const total = sum(works, ({ view }) => view.rows * view.columns);
+    this.#advance = progressMeter('writing', total, total - sum(pending, weightsIn), this.#context);
+    const byInput = Map.groupBy(pending, ({ work }) => work.location);
     const timer = setInterval(() => this.#startCommit(), COMMIT_EVERY_MS);
     try {
-      for (const location of new Set(works.map(locationOf))) {
-        const input = inputs.get(location);
-        const tiles = byInput.get(location) ?? [];
-        if (input && isStreamed(input)) await this.#fillFromStream(input, tiles);
-        else for (const tile of tiles) await this.#start(tile, 0);
+      this.#ledger.recall();
+      for (const file of this.#streamed) {
+        await this.#fillFromStream(file, byInput.get(file.location) ?? []);
+        byInput.delete(file.location);
       }
+      for (const tile of [...byInput.values()].flat()) await this.#start(tile, 0);
     } catch (error) {
-      this.#failure ??= { error };
+      this.#fail(error);
     }
     // Whatever stopped the job, the tiles under way are finished and kept.
     await Promise.all(this.#running.keys());
@@ -81,7 +79,6 @@ export class Filler {
   async #fillFromStream(file: StreamedFile, tiles: readonly PendingTile[]): Promise<void> {
     if (tiles.length === 0 && this.#ledger.isVerified(file)) return;
     await this.#waitUntil(0);
-    this.#ledger.begin(file);
     try {
       for (const tile of tiles) {
         const { start, end } = sourceSpan(tile.work, tile);
@@ -102,6 +99,10 @@ export class Filler {
     await this.#ledger.finish(file);
   }
 
+  #fail(error: unknown): void {
+    this.#failure ??= { error };
+  }
+
   async #waitUntil(mostRunning: number): Promise<void> {
     while (this.#running.size > mostRunning) await Promise.race(this.#running.keys());
     if (this.#failure) throw this.#failure.error;
@@ -111,7 +112,7 @@ export class Filler {
   async #start(tile: PendingTile, sourceStart: number): Promise<void> {
     await this.#waitUntil(this.#runner.depth - 1);
     const running: Promise<void> = this.#run(tile)
-      .catch((error) => void (this.#failure ??= { error }))
+      .catch((error) => this.#fail(error))
       .finally(() => this.#running.delete(running));
     this.#running.set(running, sourceStart);
   }
@@ -119,54 +120,22 @@ export class Filler {
   async #run(tile: PendingTile): Promise<void> {
     const { firstRow, rows, work } = tile;
     const sinks = tile.sinks.map(({ output, tensor }): Sink => {
-      const { name, type, importance, file } = tensor;
-      const matrixOffset = Math.floor(firstRow / work.matrixRows) * work.view.columns * 4;
-      return {
-        name,
-        type,
-        importance:
-          importance && 'offset' in importance
-            ? { ...importance, offset: importance.offset + matrixOffset }
-            : importance,
-        path: (this.#drafts[output] as Draft).partPath(file),
-        offset: spanOf(tensor, tile).offset,
-      };
+      const path = (this.#drafts[output] as Draft).partPath(tensor.places[0]?.file ?? 0);
+      return { name: tensor.name, encoding: tensor.encoding, path, spans: spansOf(tensor, tile) };
     });
-    const results = await this.#runner.run({ view: work.view, firstRow, rows, sinks });
+    const results = await this.#runner.run({ kind: 'tile', view: work.view, firstRow, rows, sinks });
     for (const [at, { output, index }] of tile.sinks.entries()) {
       this.#drafts[output]?.add({ ...(results[at] as TileResult), tensor: index, firstRow });
     }
-    this.#onTile(tile);
+    this.#advance(weightsIn(tile), sinks[0]?.name ?? '');
   }
 
   #startCommit(): Promise<void> {
     if (this.#committing) return this.#committing;
     // Taken together, so that no tile enters a journal ahead of the pages that it was made from.
     const { pages, verified } = this.#ledger.takeNews();
-    const commits = this.#drafts.map((draft) =>
-      draft.commit(pages, verified).catch((error) => (this.#failure ??= { error })),
-    );
+    const commits = this.#drafts.map((draft) => draft.commit(pages, verified).catch((error) => this.#fail(error)));
     this.#committing = Promise.all(commits).then(() => (this.#committing = undefined));
     return this.#committing;
-  }
-
-  #progressReporter(works: readonly Work[], pending: readonly PendingTile[]): (tile: PendingTile) => void {
-    const total = sum(works, ({ view }) => view.rows * view.columns);
-    const earlier = total - sum(pending, weightsIn);
-    const startedAt = performance.now();
-    let done = earlier;
-    return (tile) => {
-      done += weightsIn(tile);
-      const weightsPerSecond = ((done - earlier) * 1000) / (performance.now() - startedAt);
-      const tensor = tile.sinks[0]?.tensor.name ?? '';
-      this.#context.emit({
-        type: 'progress',
-        done,
-        total,
-        tensor,
-        weightsPerSecond,
-        secondsLeft: (total - done) / weightsPerSecond,
-      });
-    };
   }
 }

@@ -1,17 +1,21 @@
+import { existsSync } from 'node:fs';
+import { dirname } from 'node:path';
 import type { InputFile } from '../io/input-file.ts';
 import { LocalFile } from '../io/local-file.ts';
 import { BitpressError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
 import { type Limits, threadsWithin } from '../runtime/memory.ts';
 import { sum } from '../runtime/sizes.ts';
-import { Draft } from './draft.ts';
+import { Draft, draftFolder } from './draft.ts';
 import { Filler, type PendingTile, pendingTiles, weightsIn } from './fill.ts';
 import { fingerprintOf } from './fingerprint.ts';
-import { refuseHarmfulOutputs, requireFreeSpace } from './guards.ts';
+import { refuseExisting, refuseHarmfulOutputs, requireFreeSpace } from './guards.ts';
 import type { OutputPlan } from './plan.ts';
-import { streamMemory } from './streams.ts';
+import { bytesIn, spansOf } from './spans.ts';
+import { streamedInputs, streamMemory } from './streams.ts';
 import { startRunner } from './tile-runner.ts';
-import { spanOf, tileMemory, tilesOf, type Work, workInSourceOrder } from './tiles.ts';
+import { tileMemory, tilesOf, type Work, workInSourceOrder } from './tiles.ts';
+import { type NamedTrial, runTrials } from './trials.ts';
 
 export interface JobSettings extends Limits {
   force: boolean;
@@ -22,30 +26,40 @@ export interface JobSettings extends Limits {
 /** Plans that have passed every check that needs no writing. */
 export class Job {
   readonly threads: number;
-  readonly #outputs: readonly OutputPlan[];
+  readonly outputs: readonly OutputPlan[];
   readonly #inputs: ReadonlyMap<string, InputFile>;
   readonly #works: readonly Work[];
   readonly #force: boolean;
 
   constructor(outputs: readonly OutputPlan[], inputs: readonly InputFile[], settings: JobSettings) {
     refuseHarmfulOutputs(outputs, inputs);
-    this.#outputs = outputs;
+    this.outputs = outputs;
     this.#inputs = new Map(inputs.map((file) => [file.location, file]));
     this.#works = workInSourceOrder(outputs);
     this.#force = settings.force;
     const streaming = streamMemory(this.#works, this.#inputs);
     this.threads = threadsWithin(settings, {
-      sharedBytes: settings.planningBytes + streaming,
-      // A streamed tile's source is held until the tile is done.
-      tileBytes: tileMemory(this.#works, outputs.length) * (streaming > 0 ? 2 : 1),
+      sharedBytes: settings.planningBytes + streaming.shared,
+      tileBytes: tileMemory(this.#works) + streaming.perTile,
     });
+  }
+
+  /** For use before slow measuring. An output that has been begun is judged when it is resumed. */
+  refuseFinishedOutputs(): void {
+    for (const plan of this.outputs) {
+      if (!this.#force && !existsSync(draftFolder(plan))) for (const { path } of plan.files) refuseExisting(path);
+    }
+  }
+
+  measure(trials: readonly NamedTrial[], context: Context): Promise<number[]> {
+    return runTrials(trials, this.#inputs.values(), this.threads, context);
   }
 
   /** Writes the outputs, or what is left of them. Returns each output's relative RMS error for each tensor. */
   async run(context: Context): Promise<number[][]> {
     using held = new DisposableStack();
-    const drafts = this.#outputs.map((plan) => held.use(new Draft(plan, this.#force)));
-    const workOf = this.#outputs.map((): Work[] => []);
+    const drafts = this.outputs.map((plan) => held.use(new Draft(plan, this.#force)));
+    const workOf = this.outputs.map((): Work[] => []);
     for (const work of this.#works)
       for (const { output, index } of work.sinks) (workOf[output] as Work[])[index] = work;
     const tilesAt = (output: number, tensor: number) => tilesOf(workOf[output]?.[tensor] as Work);
@@ -56,11 +70,9 @@ export class Job {
     this.#prepare(drafts, pending, context);
 
     try {
-      const read = (location: string, offset: number, length: number) =>
-        (this.#inputs.get(location) as InputFile).read(offset, length);
       const weights = sum(pending, (tile) => weightsIn(tile) * tile.sinks.length);
-      await using runner = await startRunner(weights, this.threads, read);
-      await new Filler(drafts, runner, context).fill(this.#works, pending, this.#inputs);
+      await using runner = await startRunner(weights, this.threads, this.#inputs.values());
+      await new Filler(drafts, streamedInputs(this.#works, this.#inputs), runner, context).fill(this.#works, pending);
       this.#requireUnchangedInputs();
     } catch (error) {
       // A fault in the model would only be met again, so there is nothing to resume.
@@ -82,23 +94,20 @@ export class Job {
   }
 
   #prepare(drafts: readonly Draft[], pending: readonly PendingTile[], context: Context): void {
+    const folders = this.outputs.map((plan) => dirname(draftFolder(plan)));
     const unwritten = pending.flatMap((tile) =>
       tile.sinks.map(({ output, tensor }) => ({
-        path: this.#outputs[output]?.path ?? '',
-        bytes: spanOf(tensor, tile).bytes,
+        folder: folders[output] ?? '',
+        bytes: bytesIn(spansOf(tensor, tile)),
       })),
     );
-    const headers = this.#outputs.flatMap(({ files }) =>
-      files.map(({ path, header }) => ({ path, bytes: header.length })),
-    );
+    const headers = this.outputs.map(({ files }, output) => ({
+      folder: folders[output] ?? '',
+      bytes: sum(files, ({ header }) => header.length),
+    }));
     requireFreeSpace([...unwritten, ...headers]);
-    const share =
-      1 -
-      sum(unwritten, ({ bytes }) => bytes) /
-        sum(
-          this.#outputs.flatMap(({ tensors }) => tensors),
-          ({ bytes }) => bytes,
-        );
+    const total = sum(this.#works, ({ view, sinks }) => view.rows * view.columns * sinks.length);
+    const share = 1 - sum(pending, (tile) => weightsIn(tile) * tile.sinks.length) / total;
     if (share > 0) notify(context, `Resuming: ${Math.floor(100 * share)}% was already written.`);
     for (const draft of drafts) draft.createParts();
   }

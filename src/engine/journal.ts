@@ -116,18 +116,13 @@ export class Journal {
     });
   }
 
-  /** Withdraws the hash's word for an input, because more tiles are about to be made from it. */
-  unverify(location: string): void {
-    this.#database.prepare('DELETE FROM verified WHERE location = ?').run(location);
-  }
-
   /** Drops all that came from an input whose download proved corrupt. */
   forget(location: string, tensors: readonly number[]): void {
     this.#transaction(() => {
       const dropTiles = this.#database.prepare('DELETE FROM tiles WHERE tensor = ?');
       for (const tensor of tensors) dropTiles.run(tensor);
       this.#database.prepare('DELETE FROM pages WHERE location = ?').run(location);
-      this.unverify(location);
+      this.#database.prepare('DELETE FROM verified WHERE location = ?').run(location);
     });
   }
 

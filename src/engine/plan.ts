@@ -1,23 +1,24 @@
 // What a target hands to the engine: every byte's place, known before one weight is encoded.
 import type { View } from '../checkpoint/view.ts';
-import type { TypeName } from '../codecs/types.ts';
+import type { Encoding } from '../encoders/index.ts';
 
-/** One f32 for each column of each of a tensor's matrices: in a file, or for a single matrix given outright. */
-export type Importance = { location: string; offset: number } | { values: Float32Array };
+export interface Place {
+  /** Index into the output's files. */
+  file: number;
+  offset: number;
+}
 
 export interface PlannedTensor {
   name: string;
   shape: number[];
-  /** Outputs that share a view object share its reads. */
   view: View;
-  type: TypeName;
+  encoding: Encoding;
+  /** Where each of the encoding's parts goes. All lie in one file. */
+  places: Place[];
+  /** Rows in each of its stacked matrices, if a tile must not span two. */
+  matrixRows?: number | undefined;
   /** The type that was wanted, when the tensor's width ruled it out. */
-  fallbackFrom?: TypeName | undefined;
-  importance?: Importance | undefined;
-  /** Index into the output's files. */
-  file: number;
-  offset: number;
-  bytes: number;
+  fallbackFrom?: string | undefined;
 }
 
 export interface PlannedFile {
@@ -30,8 +31,12 @@ export interface PlannedFile {
 /** All that one target writes. */
 export interface OutputPlan {
   target: string;
-  /** The output's name before any split numbers. It is what a run locks. */
+  /** The output's folder, or its file's name before any split numbers. It is what a run locks. */
   path: string;
+  isFolder: boolean;
+  /** The first is the one that a loader opens, so it gets its name last. */
   files: PlannedFile[];
+  /** Files of an earlier output in the same folder that a loader would take for part of this one. */
+  obsolete: string[];
   tensors: PlannedTensor[];
 }

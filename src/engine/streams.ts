@@ -1,4 +1,4 @@
-import { originOf } from '../checkpoint/view.ts';
+import { originsOf, type StoredView, sizeOf, type View } from '../checkpoint/view.ts';
 import { byteLength } from '../codecs/types.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { CHUNK_BYTES, CHUNKS_AHEAD, isStreamed, type StreamedFile } from '../io/streamed-file.ts';
@@ -8,61 +8,81 @@ import type { Draft } from './draft.ts';
 import type { PageRecord } from './journal.ts';
 import type { Tile, Work } from './tiles.ts';
 
-/** A transposed tensor must be held whole while it streams. GPT-2 XL's largest is 41 MB. */
+/** The most of one tensor that is held while it streams. GPT-2 XL's largest is 41 MB. */
 const LARGEST_HELD = 128 * MiB;
 
-/** The span of source bytes that a tile reads from. */
-export function sourceSpan({ view }: Work, tile: Tile): { start: number; end: number } {
-  const origin = originOf(view);
-  if (!origin) return { start: 0, end: 0 };
-  const group = view.kind === 'transposed' ? Number.MAX_SAFE_INTEGER : view.kind === 'interleaved' ? view.group : 1;
-  const at = (row: number) => origin.offset + byteLength(origin.type, Math.min(row, origin.rows) * origin.columns);
+const bytesOf = (origin: StoredView) => byteLength(origin.type, sizeOf(origin));
+
+/** Whether the bulk of a view's data is read by columns. */
+function isReadAcross(view: View): boolean {
+  return view.kind === 'transposed' || ('of' in view && isReadAcross(view.of));
+}
+
+/** About which source bytes a tile reads. A read outside them still works, but is fetched a second time. */
+export function sourceSpan({ view, offset, isOneTile }: Work, tile: Tile): { start: number; end: number } {
+  const bytes = bytesOf(originsOf(view)[0] as StoredView);
+  if (isOneTile && bytes > LARGEST_HELD) return { start: offset, end: offset };
+  const group = isReadAcross(view) ? view.rows : view.kind === 'interleaved' ? view.group : 1;
+  const at = (row: number) => offset + Math.ceil((bytes / view.rows) * Math.min(row, view.rows));
   return {
     start: at(Math.floor(tile.firstRow / group) * group),
     end: at(Math.ceil((tile.firstRow + tile.rows) / group) * group),
   };
 }
 
-/** The memory that streaming takes besides the tiles under way. */
-export function streamMemory(work: readonly Work[], inputs: ReadonlyMap<string, InputFile>): number {
-  let largestHeld = -1;
-  for (const { view, sinks } of work) {
-    const origin = originOf(view);
-    if (!origin || !isStreamed(inputs.get(origin.location) as InputFile)) continue;
-    const held = view.kind === 'transposed' ? byteLength(origin.type, origin.rows * origin.columns) : 0;
-    if (held > LARGEST_HELD) {
+/** The streamed inputs that any tile reads from, in the order of their first use. */
+export function streamedInputs(works: readonly Work[], inputs: ReadonlyMap<string, InputFile>): StreamedFile[] {
+  const locations = new Set(works.flatMap(({ view }) => originsOf(view).map(({ location }) => location)));
+  return [...locations].map((location) => inputs.get(location) as InputFile).filter(isStreamed);
+}
+
+/** The memory that streaming takes: once, and for each tile under way. */
+export function streamMemory(
+  works: readonly Work[],
+  inputs: ReadonlyMap<string, InputFile>,
+): { shared: number; perTile: number } {
+  const streamed = new Set(streamedInputs(works, inputs).map(({ location }) => location));
+  let [heldOnce, perTile] = [0, CHUNK_BYTES];
+  for (const { view, sinks, location, isOneTile } of works) {
+    if (!streamed.has(location)) continue;
+    const bytes = bytesOf(originsOf(view)[0] as StoredView);
+    if (isReadAcross(view) && bytes > LARGEST_HELD) {
       throw modelError(
-        `Tensor ${sinks[0]?.tensor.name} is ${formatSize(held)} and must be transposed; the limit for that while ` +
+        `Tensor ${sinks[0]?.tensor.name} is ${formatSize(bytes)} and must be transposed; the limit for that while ` +
           'streaming is 128 MiB. Download the model first.',
       );
     }
-    largestHeld = Math.max(largestHeld, held);
+    if (isReadAcross(view)) heldOnce = Math.max(heldOnce, bytes);
+    if (isOneTile && bytes <= LARGEST_HELD) perTile = Math.max(perTile, bytes);
   }
   // Spent chunks linger until the collector next runs, which it does after about 64 MiB of them.
-  return largestHeld < 0 ? 0 : largestHeld + (CHUNKS_AHEAD + 2) * CHUNK_BYTES + 128 * MiB;
+  return streamed.size === 0
+    ? { shared: 0, perTile: 0 }
+    : { shared: heldOnce + (CHUNKS_AHEAD + 2) * CHUNK_BYTES + 128 * MiB, perTile };
 }
 
-/** Ties streamed inputs to the journals, so that a hash checked now also covers the tiles of earlier runs. */
+/** Ties streamed inputs to the journals, so that a hash checked in one run also covers the tiles of any other. */
 export class StreamLedger {
   readonly #drafts: readonly Draft[];
-  /** How many of each begun file's pages the journals hold. */
-  readonly #recordedPages = new Map<StreamedFile, number>();
+  /** How many of each file's pages the journals hold. */
+  readonly #recordedPages: Map<StreamedFile, number>;
   #verified: string[] = [];
 
-  constructor(drafts: readonly Draft[]) {
+  constructor(drafts: readonly Draft[], files: readonly StreamedFile[]) {
     this.#drafts = drafts;
+    this.#recordedPages = new Map(files.map((file) => [file, 0]));
+  }
+
+  /** From now on, a page that differs from what an earlier run saw is a corrupt download. */
+  recall(): void {
+    for (const file of this.#recordedPages.keys()) {
+      for (const { journal } of this.#drafts)
+        for (const { page, checksum } of journal.pages(file.location)) file.expectPage(page, checksum);
+    }
   }
 
   isVerified({ location }: StreamedFile): boolean {
     return this.#drafts.every(({ journal }) => journal.verified().includes(location));
-  }
-
-  begin(file: StreamedFile): void {
-    for (const { journal } of this.#drafts) {
-      journal.unverify(file.location);
-      for (const { page, checksum } of journal.pages(file.location)) file.expectPage(page, checksum);
-    }
-    this.#recordedPages.set(file, 0);
   }
 
   async finish(file: StreamedFile): Promise<void> {

@@ -1,4 +1,5 @@
-import { isQuantized, TYPES, type TypeName } from '../codecs/types.ts';
+import type { Kernels } from '../codecs/kernels.ts';
+import type { Strip, Tolerance } from '../encoders/encoder.ts';
 import { modelError } from '../runtime/errors.ts';
 
 /** Sums of squares: of the source's values, and of the decoded values' distance from them. */
@@ -7,30 +8,28 @@ export interface Distance {
   error: number;
 }
 
-/** Rows that were encoded and decoded again. */
-export interface CheckedRows {
+/** A tensor that is being checked. */
+export interface Subject {
   name: string;
-  type: TypeName;
-  firstRow: number;
+  type: string;
   columns: number;
+  tolerance: Tolerance;
 }
-
-/** Values below these vanish in a type's smallest f16 step, however well it is encoded. */
-const smallestStep = (type: TypeName) => (isQuantized(type) ? 1e-6 : type === 'F32' ? 0 : 6e-8);
 
 /**
  * Looks at each value when the fast f32 sums came out infinite or NaN. Throws at the first value that is
  * to blame; if there is none, the values were only too large to square, and exact sums are returned.
  */
-export function measureExactly(rows: CheckedRows, original: Float32Array, decoded: Float32Array): Distance {
-  const place = (index: number) =>
-    `row ${rows.firstRow + Math.floor(index / rows.columns)}, column ${index % rows.columns}`;
+function measureExactly(
+  { name, columns, tolerance }: Subject,
+  firstRow: number,
+  original: Float32Array,
+  decoded: Float32Array,
+): Distance {
+  const holds = (index: number) =>
+    `Tensor ${name} holds ${original[index]} at row ${firstRow + Math.floor(index / columns)}, column ${index % columns}`;
   const broken = original.findIndex((value) => !Number.isFinite(value));
-  if (broken >= 0) {
-    throw modelError(
-      `Tensor ${rows.name} holds ${original[broken]} at ${place(broken)}. The source is damaged: fetch or save it again.`,
-    );
-  }
+  if (broken >= 0) throw modelError(`${holds(broken)}. The source is damaged: fetch or save it again.`);
   const distance = { energy: 0, error: 0 };
   let largest = 0;
   for (const [index, value] of original.entries()) {
@@ -39,19 +38,36 @@ export function measureExactly(rows: CheckedRows, original: Float32Array, decode
     if (Math.abs(value) > Math.abs(original[largest] as number)) largest = index;
   }
   if (Number.isFinite(distance.error)) return distance;
-  throw modelError(
-    `Tensor ${rows.name} holds ${original[largest]} at ${place(largest)}, which overflows ${rows.type}` +
-      `${isQuantized(rows.type) ? "'s F16 scales" : ''}. Use bf16 or f32 for this model.`,
-  );
+  throw modelError(`${holds(largest)}, which overflows ${tolerance.overflows}. Use bf16 or f32 for this model.`);
 }
 
 /** Stops the job if rows came back much further from their source than their type allows. */
-export function requireCloseness(rows: CheckedRows, count: number, { energy, error }: Distance): void {
-  const limit = TYPES[rows.type].errorLimit ?? 0;
-  if (error <= limit ** 2 * energy + count * smallestStep(rows.type) ** 2) return;
+export function requireCloseness(
+  { name, type, tolerance }: Subject,
+  firstRow: number,
+  count: number,
+  { energy, error }: Distance,
+): void {
+  const { relative, smallestStep } = tolerance;
+  if (relative === Number.POSITIVE_INFINITY || error <= relative ** 2 * energy + count * smallestStep ** 2) return;
   const percent = (share: number) => `${(100 * share).toPrecision(3)}%`;
   throw modelError(
-    `Tensor ${rows.name}, from row ${rows.firstRow}: as ${rows.type} its error is ${percent(Math.sqrt(error / energy))}, ` +
-      `and a sound result stays under ${percent(limit)}. Its values may not suit this type: try a wider one.`,
+    `Tensor ${name}, from row ${firstRow}: as ${type} its error is ${percent(Math.sqrt(error / energy))}, ` +
+      `and a sound result stays under ${percent(relative)}. Its values may not suit this type: try a wider one.`,
   );
+}
+
+export function checkStrip(
+  kernels: Kernels,
+  subject: Subject,
+  { firstRow, rows, floats }: Strip,
+  decoded: number,
+): Distance {
+  const count = rows * subject.columns;
+  let distance = kernels.compare(floats, decoded, count);
+  if (!Number.isFinite(distance.energy + distance.error)) {
+    distance = measureExactly(subject, firstRow, kernels.floats(floats, count), kernels.floats(decoded, count));
+  }
+  requireCloseness(subject, firstRow, count, distance);
+  return distance;
 }

@@ -1,18 +1,18 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MessageChannel } from 'node:worker_threads';
-import { originOf } from '../checkpoint/view.ts';
+import { originsOf } from '../checkpoint/view.ts';
 import { Kernels, kernelModule } from '../codecs/kernels.ts';
-import { isRemote } from '../io/input-file.ts';
+import { type InputFile, isRemote } from '../io/input-file.ts';
 import { BitpressError } from '../runtime/errors.ts';
-import { runTile, type TileResult, type TileTask } from './run-tile.ts';
+import { type ResultOf, runTask, type Task } from './task.ts';
 import type { WorkerReply, WorkerRequest } from './worker.ts';
 
-export type ReadStreamed = (location: string, offset: number, length: number) => Promise<Uint8Array>;
+type ReadStreamed = (location: string, offset: number, length: number) => Promise<Uint8Array>;
 
 export interface TileRunner extends AsyncDisposable {
   /** How many tiles to have under way so that no thread waits. */
   depth: number;
-  run(task: TileTask): Promise<TileResult[]>;
+  run<T extends Task>(task: T): Promise<ResultOf<T>>;
 }
 
 /** Below this many weights, starting threads takes longer than the work. */
@@ -22,11 +22,12 @@ function inlineRunner(read: ReadStreamed): TileRunner {
   const kernels = new Kernels();
   return {
     depth: 1,
-    async run(task) {
+    async run<T extends Task>(task: T) {
       await nextTurn();
-      return runTile(kernels, task, async (location, offset, into) =>
+      const results = await runTask(kernels, task, async (location, offset, into) =>
         into.set(await read(location, offset, into.length)),
       );
+      return results as ResultOf<T>;
     },
     async [Symbol.asyncDispose]() {},
   };
@@ -45,8 +46,8 @@ async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRu
   });
   return {
     depth: threads + 2,
-    async run(task) {
-      const streams = isRemote(originOf(task.view)?.location ?? '');
+    async run<T extends Task>(task: T) {
+      const streams = originsOf(task.view).some(({ location }) => isRemote(location));
       const { port1, port2: stream } = streams ? new MessageChannel() : {};
       let readFailure: unknown;
       port1?.on('message', async ([location, offset, length]: [string, number, number]) => {
@@ -61,7 +62,7 @@ async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRu
       try {
         const transferList = (stream ? [stream] : []) as never;
         const reply = await pool.run({ task, module: kernelModule(), stream }, { transferList });
-        if ('results' in reply) return reply.results;
+        if ('results' in reply) return reply.results as ResultOf<T>;
         throw readFailure ?? new BitpressError(reply.kind, reply.message);
       } finally {
         port1?.close();
@@ -71,6 +72,8 @@ async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRu
   };
 }
 
-export async function startRunner(weights: number, threads: number, read: ReadStreamed): Promise<TileRunner> {
+export async function startRunner(weights: number, threads: number, inputs: Iterable<InputFile>): Promise<TileRunner> {
+  const files = new Map(Iterator.from(inputs).map((file) => [file.location, file]));
+  const read: ReadStreamed = (location, offset, length) => (files.get(location) as InputFile).read(offset, length);
   return weights < SMALL_JOB_WEIGHTS ? inlineRunner(read) : pooledRunner(threads, read);
 }

@@ -1,19 +1,24 @@
-import { originOf, type View } from '../checkpoint/view.ts';
-import { byteLength } from '../codecs/types.ts';
+import { hasTransposed, originsOf, type View, viewsIn } from '../checkpoint/view.ts';
+import { kindOf } from '../encoders/index.ts';
 import { modelError } from '../runtime/errors.ts';
-import { MiB } from '../runtime/sizes.ts';
+import { MiB, sum } from '../runtime/sizes.ts';
 import type { OutputPlan, PlannedTensor } from './plan.ts';
 
 /** Large enough to hide the cost of a message, small enough to share out evenly and to lose in a crash. */
 export const TILE_WEIGHTS = 1 << 21;
-/** Four rows must fit a tile's buffers. The widest real rows are about 74,000. */
-const WIDEST_ROW = TILE_WEIGHTS / 4;
+/** Every encoding can start a tile at a multiple of this many rows. */
+const ROW_MULTIPLE = 16;
+/** The fewest rows that can be encoded together may hold this many weights. The widest real rows have about 74,000. */
+export const LARGEST_STRIP = 1 << 22;
 
 /** One source tensor, and what each output makes of it. */
 export interface Work {
   view: View;
-  /** Rows in each of its stacked matrices. A tile stays within one, because each has its own importances. */
+  /** Where the bulk of its data lies. */
+  location: string;
+  offset: number;
   matrixRows: number;
+  isOneTile: boolean;
   sinks: { output: number; index: number; tensor: PlannedTensor }[];
 }
 
@@ -22,45 +27,55 @@ export interface Tile {
   rows: number;
 }
 
+const leastStrip = ({ view, encoding }: PlannedTensor) =>
+  Math.min(view.rows, kindOf(encoding).rowMultiple(encoding, view)) * view.columns;
+
 /** The job's tensors in the order that their bytes lie in the source, so that it is read once, front to back. */
 export function workInSourceOrder(outputs: readonly OutputPlan[]): Work[] {
-  const byView = new Map<View, Work>();
+  const shared = new Map<string, Work>();
   for (const [output, { tensors }] of outputs.entries()) {
     for (const [index, tensor] of tensors.entries()) {
-      const { view, shape, name } = tensor;
-      if (view.columns > WIDEST_ROW) {
-        throw modelError(`Tensor ${name} has rows of ${view.columns} weights; the limit is ${WIDEST_ROW}.`);
+      const { view, name, encoding, matrixRows = view.rows } = tensor;
+      if (leastStrip(tensor) > LARGEST_STRIP) {
+        throw modelError(
+          `Tensor ${name} has rows of ${view.columns} weights, which is more than can be encoded at once.`,
+        );
       }
-      const matrixRows = shape.length > 2 && view.columns >= 32 ? (shape.at(-2) as number) : view.rows;
-      byView.getOrInsert(view, { view, matrixRows, sinks: [] }).sinks.push({ output, index, tensor });
+      const { location = '', offset = 0 } = originsOf(view)[0] ?? {};
+      const work = { view, location, offset, matrixRows, isOneTile: kindOf(encoding).takesWhole(encoding), sinks: [] };
+      shared.getOrInsert(JSON.stringify(work), work).sinks.push({ output, index, tensor });
     }
   }
-  return [...byView.values()].sort((a, b) => {
-    const [first, second] = [originOf(a.view), originOf(b.view)];
-    return (
-      (first?.location ?? '').localeCompare(second?.location ?? '') || (first?.offset ?? 0) - (second?.offset ?? 0)
-    );
-  });
+  return [...shared.values()].sort((a, b) =>
+    a.location === b.location ? a.offset - b.offset : a.location < b.location ? -1 : 1,
+  );
 }
 
+export const tileRows = ({ columns }: View) =>
+  Math.max(1, Math.floor(TILE_WEIGHTS / columns / ROW_MULTIPLE)) * ROW_MULTIPLE;
+
 /** Tiles depend on the shape alone, never on threads or memory, so any run can finish another's job. */
-export function* tilesOf({ view, matrixRows }: Work): Generator<Tile> {
-  const height = Math.floor(TILE_WEIGHTS / view.columns / 4) * 4;
-  for (let top = 0; top < view.rows; top += matrixRows) {
+export function* tilesOf({ view, matrixRows, isOneTile }: Work): Generator<Tile> {
+  const height = isOneTile ? view.rows : tileRows(view);
+  for (let top = 0; top < view.rows && view.columns > 0; top += matrixRows) {
     for (let row = 0; row < matrixRows; row += height) {
       yield { firstRow: top + row, rows: Math.min(height, matrixRows - row) };
     }
   }
 }
 
-/** Where a tile's bytes go in its file. */
-export function spanOf({ view, type, offset }: PlannedTensor, { firstRow, rows }: Tile) {
-  return { offset: offset + byteLength(type, firstRow * view.columns), bytes: byteLength(type, rows * view.columns) };
-}
-
-/** The most that one thread holds: a strip's source, floats and decoded copy, and a write buffer for each output. */
-export function tileMemory(works: readonly Work[], outputs: number): number {
-  const fourRows = 16 * works.reduce((widest, { view }) => Math.max(widest, view.columns), 0);
-  const wholeTile = works.some(({ view }) => view.kind === 'transposed') ? 4 * TILE_WEIGHTS : 0;
-  return 8 * MiB + wholeTile + 4 * fourRows + outputs * (MiB + fourRows);
+/** The most that one thread holds: a strip's source and floats, and for each output its copies and write buffers. */
+export function tileMemory(works: readonly Work[]): number {
+  const needs = works.map(({ view, sinks }) => {
+    // Each layer of a view may hold a copy of what is read at once.
+    const reading = hasTransposed(view)
+      ? Math.min(3, [...viewsIn(view)].length - 1) * 4 * tileRows(view) * view.columns
+      : 0;
+    const writing = sum(
+      sinks,
+      ({ tensor }) => MiB + 32 * leastStrip(tensor) + kindOf(tensor.encoding).extraMemory(tensor.encoding, view),
+    );
+    return reading + writing;
+  });
+  return 8 * MiB + needs.reduce((most, need) => Math.max(most, need), 0);
 }

@@ -8,6 +8,9 @@ import { type StoredTensor, wrongLength } from './stored-tensor.ts';
 /** The format's own limit. */
 const LARGEST_HEADER = 100_000_000;
 
+/** In `__metadata__`: JSON that gives the shapes of packed tensors by name. The number is the version of this record. */
+export const SHAPES_KEY = 'bitpress.shapes.1';
+
 function isCountList(value: unknown): value is number[] {
   return Array.isArray(value) && value.every((count) => Number.isSafeInteger(count) && count >= 0);
 }
@@ -29,10 +32,21 @@ async function readHeader(file: InputFile): Promise<{ entries: object; dataStart
   throw modelError(`${file.location} is damaged: its header is not a JSON object. Fetch it again.`);
 }
 
+/** A record that cannot be read is as good as none: what needs it says so. */
+function recordedShapes(entries: { __metadata__?: Record<string, string> }): Map<string, number[]> {
+  try {
+    const listed = Object.entries(JSON.parse(entries.__metadata__?.[SHAPES_KEY] ?? '{}'));
+    return new Map(listed.filter((entry): entry is [string, number[]] => isCountList(entry[1])));
+  } catch {
+    return new Map();
+  }
+}
+
 /** The tensors of a file in the order of their data, which must tile the file without gap or overlap. */
 export async function readSafetensors(file: InputFile): Promise<StoredTensor[]> {
   const { entries, dataStart } = await readHeader(file);
   const fault = (name: string, problem: string) => modelError(`${file.location}: tensor ${name} ${problem}.`);
+  const shapes = recordedShapes(entries);
   const tensors: StoredTensor[] = [];
   for (const [name, entry] of Object.entries(entries)) {
     if (name === '__metadata__') continue;
@@ -44,7 +58,7 @@ export async function readSafetensors(file: InputFile): Promise<StoredTensor[]> 
     const [begin = 0, end = 0] = span;
     const bytes = byteLength(type, product(shape));
     if (end - begin !== bytes) throw fault(name, `needs ${bytes} bytes as ${type} [${shape}], but has ${end - begin}`);
-    tensors.push({ name, type, shape, file, offset: dataStart + begin, bytes });
+    tensors.push({ name, type, shape, file, offset: dataStart + begin, bytes, originalShape: shapes.get(name) });
   }
   tensors.sort((a, b) => a.offset - b.offset || a.bytes - b.bytes);
   let end = dataStart;

@@ -12,6 +12,10 @@ export interface StoredTensor {
   /** From the start of the file. */
   offset: number;
   bytes: number;
+  /** A matrix whose columns, not rows, lie one after another. */
+  isTransposed?: boolean;
+  /** The shape that packed codes stand for, where the file records it. */
+  originalShape?: number[] | undefined;
 }
 
 export function wrongLength(file: InputFile, expected: number): Error {

@@ -1,4 +1,4 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { listOf, modelError } from '../runtime/errors.ts';
 import type { InputFile } from './input-file.ts';
@@ -35,6 +35,12 @@ export class Folder {
     return spelled === undefined ? undefined : this.opened.getOrInsertComputed(spelled, this.#open);
   }
 
+  /** A subfolder, whose opened files count as this folder's too. */
+  within(name: string): Folder {
+    const inner = this.names.filter((path) => path.startsWith(`${name}/`)).map((path) => path.slice(name.length + 1));
+    return new Folder(`${this.label}/${name}`, inner, (path) => this.require(`${name}/${path}`));
+  }
+
   require(name: string): InputFile {
     const file = this.find(name);
     if (!file) throw modelError(`${this.label} has no ${name}.`);
@@ -42,14 +48,16 @@ export class Folder {
   }
 }
 
-const SUBFOLDERS = ['additional_chat_templates'];
-
+/** A folder's files, and those of the subfolders that are part of a model: a pipeline's components, and templates. */
 export function localFolder(path: string): Folder {
-  const names = readdirSync(path, { withFileTypes: true }).flatMap((entry) => {
-    if (SUBFOLDERS.includes(entry.name))
-      return readdirSync(join(path, entry.name)).map((name) => `${entry.name}/${name}`);
-    // macOS leaves a ._ twin beside each file that it copies to a foreign disk.
-    return entry.isDirectory() || entry.name.startsWith('._') ? [] : [entry.name];
+  // macOS leaves a ._ twin beside each file that it copies to a foreign disk.
+  const visible = (folder: string) => readdirSync(folder).filter((name) => !name.startsWith('._'));
+  const own = visible(path);
+  const isPipeline = own.some((name) => name.toLowerCase() === 'model_index.json');
+  const names = own.flatMap((name) => {
+    if (!statSync(join(path, name), { throwIfNoEntry: false })?.isDirectory()) return [name];
+    const belongs = isPipeline ? !name.startsWith('.') : name === 'additional_chat_templates';
+    return belongs ? visible(join(path, name)).map((inner) => `${name}/${inner}`) : [];
   });
   return new Folder(path, names, (name) => new LocalFile(join(path, name), name));
 }

@@ -27,7 +27,7 @@ export async function readText(file: InputFile): Promise<string> {
   }
 }
 
-function parseJson(text: string, location: string): unknown {
+export function parseJson(text: string, location: string): unknown {
   try {
     return JSON.parse(text);
   } catch {

@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import type { Folder } from '../io/folder.ts';
-import { checkShape, readJson } from '../io/text.ts';
+import { checkShape } from '../io/text.ts';
 import { modelError } from '../runtime/errors.ts';
 
 /** Far above any real width or context, and low enough for GGUF's 32-bit fields. */
@@ -32,13 +31,4 @@ export class Config {
       `${this.location}: "${field}" is ${JSON.stringify(found)}, but llama.cpp runs this family only with ${expected}.`,
     );
   }
-}
-
-export async function readConfig(folder: Folder): Promise<Config> {
-  const file = folder.find('config.json');
-  if (!file)
-    throw modelError(
-      `${folder.label} has no config.json. Put the model's config and tokenizer files beside its weights.`,
-    );
-  return new Config(await readJson(file, z.record(z.string(), z.unknown())), file.location);
 }

@@ -2,8 +2,8 @@
 import { z } from 'zod';
 import { gguf } from '../formats/gguf/values.ts';
 import { type Config, count, layerCount } from './config.ts';
-import { type Description, forEachLayer, type TensorRule } from './family.ts';
-import { describeRope } from './rope.ts';
+import { type Description, forEachLayer, type GgufFacts, type TensorRule } from './family.ts';
+import { describeRope, ropeConfig } from './rope.ts';
 
 /** Where a family departs from the plain decoder. */
 export interface Variation {
@@ -115,6 +115,24 @@ export function describeDecoder(config: Config, variation: Variation): Descripti
     ],
     computed: rope.computed,
     notices: windowNotices(config, context),
+  };
+}
+
+export function decoderConfig(facts: GgufFacts): Record<string, unknown> {
+  const { key, has } = facts;
+  const headSize = key('attention.key_length') ?? Number(key('embedding_length')) / Number(key('attention.head_count'));
+  return {
+    hidden_size: key('embedding_length'),
+    intermediate_size: key('feed_forward_length'),
+    num_hidden_layers: key('block_count'),
+    num_attention_heads: key('attention.head_count'),
+    num_key_value_heads: key('attention.head_count_kv') ?? key('attention.head_count'),
+    head_dim: headSize,
+    max_position_embeddings: key('context_length'),
+    rms_norm_eps: key('attention.layer_norm_rms_epsilon'),
+    attention_bias: has('blk.0.attn_output.bias') || undefined,
+    mlp_bias: has('blk.0.ffn_down.bias') || undefined,
+    rope_parameters: ropeConfig(facts),
   };
 }
 

@@ -32,6 +32,14 @@ export interface Description {
   notices?: string[];
 }
 
+/** What a GGUF file says of its model. */
+export interface GgufFacts {
+  /** A key's value, named without the architecture's prefix. */
+  key(name: string): unknown;
+  has(tensor: string): boolean;
+  ropeDivisors: Float32Array | undefined;
+}
+
 export interface Family {
   /** llama.cpp's name for it. */
   architecture: string;
@@ -42,6 +50,8 @@ export interface Family {
   /** Buffers that old checkpoints carry and no runtime needs. */
   ignored?: RegExp;
   describe(config: Config): Description;
+  /** The reverse: the config's fields, for the first of `classes`. */
+  configOf(facts: GgufFacts): Record<string, unknown>;
 }
 
 /** The rules for `layers` layers, given those of one with its names relative to the layer. */

@@ -1,12 +1,13 @@
 import { z } from 'zod';
-import type { Checkpoint } from '../checkpoint/checkpoint.ts';
-import { floatView, interleaved, transposed, type View, valuesView } from '../checkpoint/view.ts';
+import { readFloats } from '../checkpoint/read-floats.ts';
+import { interleaved, reshaped, sizeOf, transposed, type View, valuesView } from '../checkpoint/view.ts';
+import { isPlainFloat } from '../codecs/types.ts';
 import { gguf } from '../formats/gguf/values.ts';
-import type { StoredTensor } from '../formats/stored-tensor.ts';
+import type { InputFile } from '../io/input-file.ts';
 import { listOf, modelError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
-import { KiB } from '../runtime/sizes.ts';
-import { type Config, count, readConfig } from './config.ts';
+import type { Weight, Weights } from '../sources/weight.ts';
+import { type Config, count } from './config.ts';
 import { familyOf } from './families/index.ts';
 import type { Description, Family, TensorRule } from './family.ts';
 
@@ -27,41 +28,55 @@ export interface Model {
 }
 
 const HEAD = 'lm_head.weight';
+const COMPARED_VALUES = 1 << 14;
 
-function viewOf(tensor: StoredTensor, { transpose, interleave }: TensorRule): View {
-  if (transpose) return transposed(floatView(tensor));
-  if (!interleave) return floatView(tensor);
-  return interleaved(floatView(tensor, tensor.shape[1] ?? 1), interleave);
+function viewOf({ name, type, view, shape }: Weight, { transpose, interleave }: TensorRule): View {
+  if (!isPlainFloat(type))
+    throw modelError(`Tensor ${name} is ${type}, which cannot be decoded. Save the model as F32, F16 or BF16.`);
+  if (transpose) return transposed(view);
+  return interleave ? interleaved(reshaped(view, shape[1] ?? 1), interleave) : view;
 }
 
 /** Tied checkpoints often carry the embedding twice. A head that was trained apart differs everywhere. */
-async function looksIdentical(a: StoredTensor, b: StoredTensor): Promise<boolean> {
-  if (a.type !== b.type || a.bytes !== b.bytes) return false;
-  const length = Math.min(a.bytes, 64 * KiB);
-  for (const start of [0, Math.floor((a.bytes - length) / 2), a.bytes - length]) {
-    const [first, second] = await Promise.all([
-      a.file.read(a.offset + start, length),
-      b.file.read(b.offset + start, length),
-    ]);
-    if (Buffer.compare(first, second) !== 0) return false;
+async function looksIdentical(a: Weight, b: Weight, inputs: InputFile[]): Promise<boolean> {
+  if (String(a.shape) !== String(b.shape) || ![a, b].every(({ type }) => isPlainFloat(type))) return false;
+  const length = Math.min(sizeOf(a.view), COMPARED_VALUES);
+  for (const share of [0, 0.5, 1]) {
+    const start = Math.floor(share * (sizeOf(a.view) - length));
+    const [first, second] = [
+      await readFloats(inputs, a.view, start, length),
+      await readFloats(inputs, b.view, start, length),
+    ];
+    if (first.some((value, at) => value !== second[at])) return false;
   }
   return true;
 }
 
-function withoutPrefix({ tensors, folder }: Checkpoint, { prefix, ignored }: Family): Map<string, StoredTensor> {
-  const unclaimed = new Map<string, StoredTensor>();
-  for (const [name, tensor] of tensors) {
+function withoutPrefix(weights: Weights, { prefix, ignored }: Family, label: string): Weights {
+  const unclaimed: Weights = new Map();
+  for (const [name, weight] of weights) {
     if (ignored?.test(name)) continue;
     const bare = name.startsWith(prefix) ? name.slice(prefix.length) : name;
-    if (unclaimed.has(bare))
-      throw modelError(`${folder.label} holds both ${bare} and ${prefix}${bare}. Keep one of them.`);
-    unclaimed.set(bare, tensor);
+    if (unclaimed.has(bare)) throw modelError(`${label} holds both ${bare} and ${prefix}${bare}. Keep one of them.`);
+    unclaimed.set(bare, weight);
   }
   return unclaimed;
 }
 
+export function endRules({ embedding, width }: Description, vocabularySize: number, tied: boolean): TensorRule[] {
+  const shape = [vocabularySize, width];
+  return [
+    { name: 'token_embd.weight', source: embedding, shape },
+    { name: 'output.weight', source: HEAD, shape, optional: tied },
+  ];
+}
+
 /** Pairs each rule with its tensor. All that does not fit is reported at once. */
-function applyRules(rules: TensorRule[], unclaimed: Map<string, StoredTensor>, subject: string): ModelTensor[] {
+export function pairRules<Tensor extends { name: string; shape: number[] }>(
+  rules: TensorRule[],
+  unclaimed: Map<string, Tensor>,
+  subject: string,
+) {
   const missing: string[] = [];
   const misshapen: string[] = [];
   const pairs = rules.flatMap((rule) => {
@@ -76,46 +91,30 @@ function applyRules(rules: TensorRule[], unclaimed: Map<string, StoredTensor>, s
   const problems = Object.entries({ Missing: missing, 'Wrong shape': misshapen, Unknown: unknown }).filter(
     ([, names]) => names.length > 0,
   );
-  if (problems.length > 0) {
-    const lines = problems.map(([label, names]) => `\n  ${label}: ${listOf(names, 12)}`).join('');
-    throw modelError(`${subject}${lines}\nCheck that the config and every shard come from the same save.`);
-  }
-  return pairs.map(({ tensor, rule }) => ({
-    name: rule.name,
-    shape: rule.transpose ? rule.shape.toReversed() : rule.shape,
-    view: viewOf(tensor, rule),
-  }));
+  if (problems.length === 0) return pairs;
+  const lines = problems.map(([label, names]) => `\n  ${label}: ${listOf(names, 12)}`).join('');
+  throw modelError(`${subject}${lines}\nCheck that the config and every shard come from the same save.`);
 }
 
-export async function readModel(checkpoint: Checkpoint, context: Context): Promise<Model> {
-  const config = await readConfig(checkpoint.folder);
+export async function readModel(
+  config: Config,
+  weights: Weights,
+  label: string,
+  inputs: InputFile[],
+  context: Context,
+): Promise<Model> {
   const family = familyOf(config);
-  const fields = config.read({
-    vocab_size: count.optional(),
-    tie_word_embeddings: z.boolean().optional(),
-    quantization_config: z.object({ quant_method: z.string().default('an unnamed method') }).optional(),
-  });
-  if (fields.quantization_config) {
-    const method = fields.quantization_config.quant_method;
-    throw modelError(
-      `${config.location} says that the model is already quantized (${method}). Start from the original model.`,
-    );
-  }
-  const {
-    keys,
-    width,
-    embedding,
-    tiedByDefault,
-    tensors: rules,
-    computed = {},
-    notices = [],
-  } = family.describe(config);
+  const fields = config.read({ vocab_size: count.optional(), tie_word_embeddings: z.boolean().optional() });
+  const description = family.describe(config);
+  const { keys, embedding, computed = {}, notices = [] } = description;
   for (const notice of notices) notify(context, notice);
 
-  const unclaimed = withoutPrefix(checkpoint, family);
-  const [table, head] = [unclaimed.get(embedding), unclaimed.get(HEAD)];
-  const tied = fields.tie_word_embeddings ?? tiedByDefault;
-  if (tied && table && head && (await looksIdentical(table, head))) unclaimed.delete(HEAD);
+  const unclaimed = withoutPrefix(weights, family, label);
+  const head = unclaimed.get(HEAD);
+  const tied = fields.tie_word_embeddings ?? description.tiedByDefault;
+  // Saving a tied model may keep either of its two names.
+  const table = tied && head ? unclaimed.getOrInsert(embedding, head) : unclaimed.get(embedding);
+  if (tied && table && head && (await looksIdentical(table, head, inputs))) unclaimed.delete(HEAD);
   const vocabularySize = (table ?? head)?.shape[0] ?? fields.vocab_size ?? 0;
   if (fields.vocab_size !== undefined && fields.vocab_size !== vocabularySize) {
     notify(
@@ -123,14 +122,16 @@ export async function readModel(checkpoint: Checkpoint, context: Context): Promi
       `config.json gives vocab_size ${fields.vocab_size}, but the embedding has ${vocabularySize} rows, which is what counts.`,
     );
   }
-  const shape = [vocabularySize, width];
-  const ends: TensorRule[] = [
-    // Saving a tied model may keep either of its two names.
-    { name: 'token_embd.weight', source: tied && !table && head ? HEAD : embedding, shape },
-    { name: 'output.weight', source: HEAD, shape, optional: tied },
-  ];
-  const subject = `The tensors of ${checkpoint.folder.label} do not fit the ${family.architecture} model that its config describes.`;
-  const tensors = applyRules([...ends, ...rules], unclaimed, subject);
+  const subject = `The tensors of ${label} do not fit the ${family.architecture} model that its config describes.`;
+  const tensors = pairRules(
+    [...endRules(description, vocabularySize, tied), ...description.tensors],
+    unclaimed,
+    subject,
+  ).map(({ tensor, rule }) => ({
+    name: rule.name,
+    shape: rule.transpose ? rule.shape.toReversed() : rule.shape,
+    view: viewOf(tensor, rule),
+  }));
   for (const [name, values] of Object.entries(computed))
     tensors.push({ name, shape: [values.length], view: valuesView(values) });
   return {

@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { gguf } from '../formats/gguf/values.ts';
 import { checkShape } from '../io/text.ts';
+import { modelError } from '../runtime/errors.ts';
 import { type Config, count } from './config.ts';
-import type { Description } from './family.ts';
+import type { Description, GgufFacts } from './family.ts';
 
 const positive = z.number().positive();
 const parameters = z.record(z.string(), z.unknown()).optional();
@@ -56,10 +57,12 @@ function llama3Divisors(rope: Rope, headSize: number): Float32Array {
   });
 }
 
+const yarnMagnitude = (factor: number, share = 1) => 1 + 0.1 * share * Math.log(Math.max(1, factor));
+
 function yarnKeys(rope: Rope, context: number): Description['keys'] {
   const original = rope.original_max_position_embeddings ?? context;
   const factor = rope.factor ?? context / original;
-  const magnitude = (share: number) => 1 + 0.1 * share * Math.log(Math.max(1, factor));
+  const magnitude = (share: number) => yarnMagnitude(factor, share);
   const { mscale, mscale_all_dim: allDimensions } = rope;
   const wanted =
     rope.attention_factor ?? (mscale && allDimensions ? magnitude(mscale) / magnitude(allDimensions) : undefined);
@@ -95,4 +98,41 @@ export function describeRope(config: Config, headSize: number, context: number, 
   if (type === 'llama3' && takesDivisors)
     return { keys: base, computed: { 'rope_freqs.weight': llama3Divisors(rope, headSize) } };
   throw config.unsupported('rope_type', type, `default, dynamic, linear${takesDivisors ? ', llama3' : ''} or yarn`);
+}
+
+/** The settings whose table this is. Only the factor can be read off it, so the original context is found by trial. */
+function llama3Settings(theta: number, divisors: Float32Array): Rope {
+  const trials = Array.from({ length: 16 }, (_, power) =>
+    ropeSchema.parse({
+      rope_type: 'llama3',
+      rope_theta: theta,
+      factor: divisors.at(-1),
+      original_max_position_embeddings: 32 << power,
+    }),
+  );
+  const matches = (rope: Rope) =>
+    llama3Divisors(rope, 2 * divisors.length).every(
+      (value, at) => Math.abs(value / (divisors[at] as number) - 1) < 1e-3,
+    );
+  const found = trials.find(matches);
+  if (!found)
+    throw modelError(
+      "The model's rope_freqs tensor is not Llama 3's usual scaling, so no transformers config gives it.",
+    );
+  return found;
+}
+
+/** The reverse of `describeRope`: a config's rope_parameters. */
+export function ropeConfig({ key, ropeDivisors }: GgufFacts): Record<string, unknown> {
+  const theta = Number(key('rope.freq_base') ?? 10000);
+  if (ropeDivisors) return { ...llama3Settings(theta, ropeDivisors), partial_rotary_factor: undefined };
+  const [type = 'none', factor, extra] = ['type', 'factor', 'attn_factor'].map((name) => key(`rope.scaling.${name}`));
+  if (type === 'none') return { rope_type: 'default', rope_theta: theta };
+  return {
+    rope_type: type,
+    rope_theta: theta,
+    factor,
+    original_max_position_embeddings: type === 'yarn' ? key('rope.scaling.original_context_length') : undefined,
+    attention_factor: extra === undefined ? undefined : Number(extra) * yarnMagnitude(Number(factor)),
+  };
 }

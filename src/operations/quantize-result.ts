@@ -1,4 +1,4 @@
-import type { TypeName } from '../codecs/types.ts';
+import { kindOf } from '../encoders/index.ts';
 import type { OutputPlan } from '../engine/plan.ts';
 import { product, sum } from '../runtime/sizes.ts';
 
@@ -6,9 +6,10 @@ export interface TensorReport {
   name: string;
   /** Outermost axis first, as in PyTorch. */
   shape: number[];
-  type: TypeName;
+  /** Such as `Q4_K`, `BF16` or `uint4`. */
+  type: string;
   /** The preset's type, if the tensor's width ruled it out. */
-  fallbackFrom?: TypeName | undefined;
+  fallbackFrom?: string | undefined;
   bytes: number;
   /** RMS distance from the source, over the source's RMS. Absent until the tensor is written. */
   error?: number | undefined;
@@ -16,7 +17,9 @@ export interface TensorReport {
 
 export interface OutputReport {
   target: string;
-  /** llama.cpp is given the first. */
+  /** The folder, or the file's name before any split numbers. */
+  path: string;
+  /** The first is the one that a loader opens. */
   files: { path: string; bytes: number }[];
   /** The exact size of all the files. */
   bytes: number;
@@ -35,21 +38,20 @@ export interface QuantizeResult {
   notices: string[];
 }
 
-export function reportOutput({ target, files, tensors }: OutputPlan, errors?: number[]): OutputReport {
+export function reportOutput({ target, path, files, tensors: planned }: OutputPlan, errors?: number[]): OutputReport {
+  const tensors = planned.map(({ name, shape, view, encoding, fallbackFrom }, index) => {
+    const kind = kindOf(encoding);
+    const bytes = sum(kind.parts(encoding, view), (part) => part.bytes);
+    return { name, shape, type: kind.label(encoding), fallbackFrom, bytes, error: errors?.[index] };
+  });
   const weights = sum(tensors, ({ shape }) => product(shape));
   return {
     target,
-    files: files.map(({ path, size }) => ({ path, bytes: size })),
+    path,
+    files: files.map((file) => ({ path: file.path, bytes: file.size })),
     bytes: sum(files, ({ size }) => size),
     weights,
     bitsPerWeight: (8 * sum(tensors, ({ bytes }) => bytes)) / weights,
-    tensors: tensors.map(({ name, shape, type, fallbackFrom, bytes }, index) => ({
-      name,
-      shape,
-      type,
-      fallbackFrom,
-      bytes,
-      error: errors?.[index],
-    })),
+    tensors,
   };
 }

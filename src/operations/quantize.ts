@@ -1,17 +1,12 @@
-import { basename } from 'node:path';
-import type { Checkpoint } from '../checkpoint/checkpoint.ts';
-import { openCheckpoint } from '../checkpoint/open.ts';
 import { Job } from '../engine/job.ts';
-import { readImatrix } from '../formats/imatrix.ts';
-import { LocalFile } from '../io/local-file.ts';
+import type { OutputPlan } from '../engine/plan.ts';
 import { CorruptDownload } from '../io/streamed-file.ts';
-import { explainSystemError } from '../runtime/errors.ts';
+import { explainSystemError, usageError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
 import { KiB, sum } from '../runtime/sizes.ts';
-import { headImportance } from '../targets/gguf/head-importance.ts';
-import { matchImatrix } from '../targets/gguf/importance.ts';
-import { planGguf } from '../targets/gguf/plan.ts';
-import { ggufSourceOf } from '../targets/gguf/source.ts';
+import { openSource, type Source } from '../sources/source.ts';
+import { targetsNamed } from '../targets/index.ts';
+import type { Planning } from '../targets/target.ts';
 import { checkOptions, outputPath, type QuantizeOptions } from './quantize-options.ts';
 import { type QuantizeResult, reportOutput } from './quantize-result.ts';
 
@@ -19,40 +14,58 @@ import { type QuantizeResult, reportOutput } from './quantize-result.ts';
 const DOWNLOAD_TRIES = 3;
 
 /** Parsed JSON takes many times the space of its text, and the process does not hand that back. */
-function planningMemory({ folder, tensors, metadata }: Checkpoint, outputs: number): number {
-  const sideFiles = [...folder.opened.values()].filter(({ name }) => /\.(json|model|txt)$/i.test(name));
-  const header = sum(metadata?.values() ?? [], ({ bytes }) => bytes.length);
-  return 14 * sum(sideFiles, ({ size }) => size) + (3 + outputs) * header + tensors.size * outputs * 3 * KiB;
+function planningMemory(source: Source, plans: OutputPlan[]): number {
+  const sideFiles = source.inputs().filter(({ name }) => /\.(json|model|txt)$/i.test(name));
+  const parsesTokenizer = plans.some(({ isFolder }) => isFolder === !!source.gguf);
+  const headers = sum(
+    plans.flatMap(({ files }) => files),
+    ({ header }) => header.length,
+  );
+  const parsed = source.gguf ? headers : sum(sideFiles, ({ size }) => size);
+  return (parsesTokenizer ? 14 : 3) * parsed + 2 * headers + sum(plans, ({ tensors }) => tensors.length * 4 * KiB);
 }
 
 async function planAndRun(options: QuantizeOptions, context: Context, notices: Set<string>): Promise<QuantizeResult> {
-  const { presets, maxShardSize, threads, memory } = checkOptions(options);
-  const imatrix = options.imatrix
-    ? await readImatrix(new LocalFile(options.imatrix, basename(options.imatrix)))
-    : undefined;
+  const { maxShardSize, threads, memory } = checkOptions(options);
+  const targets = await targetsNamed(options.to, options, context);
+  if (/\.gguf$/i.test(options.output ?? '') && (targets.length > 1 || !targets[0]?.suffix.endsWith('.gguf'))) {
+    throw usageError(`Here -o names a folder, and ${options.output} looks like a GGUF file.`);
+  }
   await using resources = new AsyncDisposableStack();
-  const checkpoint = await openCheckpoint(options.source, context, resources);
-  const source = await ggufSourceOf(checkpoint, options.preTokenizer, context);
-  const importances = imatrix && (await matchImatrix(imatrix, source, context));
-  const estimates = await headImportance(checkpoint, source);
-  const { allowRequantize = false, strict = false, force = false } = options;
-  const plans = presets.map((preset) => {
-    const path = outputPath(options.output, checkpoint.name, preset.name, presets.length);
-    return planGguf(source, preset, { path, importances, estimates, maxShardSize, allowRequantize, strict }, context);
+  const source = await openSource(options.source, options.lora, context, resources);
+
+  const made = new Map<unknown, Promise<unknown>>();
+  const planJob = async (measure: Planning['measure']) => {
+    const shared = <T>(make: (planning: Planning) => Promise<T>) =>
+      made.getOrInsertComputed(make, () => make(planning)) as Promise<T>;
+    const planning: Planning = { source, context, maxShardSize, measure, shared };
+    const plans: OutputPlan[] = [];
+    for (const target of targets)
+      plans.push(await target.plan(outputPath(options.output, source.name, target.suffix, targets.length), planning));
+    return new Job(plans, source.inputs(), {
+      threads,
+      memory,
+      force: options.force ?? false,
+      planningBytes: planningMemory(source, plans),
+    });
+  };
+  // A first plan takes each trial's first candidate, so that every refusal comes before the measuring.
+  let needsMeasuring = false;
+  let job = await planJob(async (trials) => {
+    needsMeasuring = true;
+    return trials.map(() => 0);
   });
-  const inputs = [...checkpoint.folder.opened.values(), ...(imatrix ? [imatrix.file] : [])];
-  const job = new Job(plans, inputs, {
-    threads,
-    memory,
-    force,
-    planningBytes: planningMemory(checkpoint, plans.length),
-  });
+  if (needsMeasuring) {
+    const draft = job;
+    if (!options.dryRun) draft.refuseFinishedOutputs();
+    job = await planJob((trials) => draft.measure(trials, context));
+  }
 
   const report = (errors?: number[][]): QuantizeResult => ({
-    model: checkpoint.name,
+    model: source.name,
     written: errors !== undefined,
     threads: job.threads,
-    outputs: plans.map((plan, index) => reportOutput(plan, errors?.[index])),
+    outputs: job.outputs.map((plan, index) => reportOutput(plan, errors?.[index])),
     notices: [...notices],
   });
   options.onEvent?.({ type: 'plan', plan: report() });
@@ -61,7 +74,7 @@ async function planAndRun(options: QuantizeOptions, context: Context, notices: S
 }
 
 /**
- * Turns a checkpoint into one GGUF model for each target. Every tile is checked against the source, and an
+ * Turns a checkpoint into one model for each target. Every tile is checked against the source, and an
  * output gets its name only when it is whole. After a failure or an abort, the same call resumes.
  */
 export async function quantize(options: QuantizeOptions): Promise<QuantizeResult> {

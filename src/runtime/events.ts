@@ -7,6 +7,8 @@ export interface NoticeEvent {
 /** Sent as tiles finish. Counts are in source weights; `done` includes those of an earlier run. */
 export interface ProgressEvent {
   type: 'progress';
+  /** A job whose types depend on the weights measures them before it writes. */
+  phase: 'measuring' | 'writing';
   done: number;
   total: number;
   /** The tensor that the last tile belonged to. */

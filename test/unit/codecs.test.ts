@@ -3,6 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { conditionImportance } from '../../src/codecs/importance.ts';
 import { Kernels } from '../../src/codecs/kernels.ts';
 import { byteLength, hasKernels, isQuantized, TYPES } from '../../src/codecs/types.ts';
+import { blocks } from '../../src/encoders/blocks.ts';
 import { requireCloseness } from '../../src/engine/tile-check.ts';
 import { randomValues } from '../support/models.ts';
 import { referenceDecode, relativeError } from '../support/reference-decoder.ts';
@@ -63,6 +64,8 @@ const SHAPES = {
 };
 
 describe.each(Object.keys(TYPES).filter((type) => hasKernels(type) && isQuantized(type)))('%s', (type) => {
+  const subject = { name: 'w', type, tolerance: blocks.tolerance({ type }) };
+
   test('decodes any bytes as the reference does', async () => {
     const length = byteLength(type, 256);
     await fc.assert(
@@ -106,9 +109,7 @@ describe.each(Object.keys(TYPES).filter((type) => hasKernels(type) && isQuantize
           );
           const energy = values.reduce((total, value) => total + value ** 2, 0);
           const error = values.reduce((total, value, at) => total + (value - decoded[at]) ** 2, 0);
-          expect(() =>
-            requireCloseness({ name: shape, type, firstRow: 0, columns: 512 }, values.length, { energy, error }),
-          ).not.toThrow();
+          expect(() => requireCloseness(subject, 0, values.length, { energy, error })).not.toThrow();
         },
       ),
       { numRuns: 400 },
@@ -116,9 +117,7 @@ describe.each(Object.keys(TYPES).filter((type) => hasKernels(type) && isQuantize
   });
 
   test('fails the tile check when it comes back as zeros', () => {
-    expect(() =>
-      requireCloseness({ name: 'w', type, firstRow: 8, columns: 256 }, 256, { energy: 0.1, error: 0.1 }),
-    ).toThrow(/w, from row 8/);
+    expect(() => requireCloseness(subject, 8, 256, { energy: 0.1, error: 0.1 })).toThrow(/w, from row 8/);
   });
 
   test('encodes a row the same whatever rows are beside it', () => {

@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { RowReader } from '../../src/checkpoint/read-rows.ts';
 import { interleaved, transposed } from '../../src/checkpoint/view.ts';
+import { ViewReader } from '../../src/checkpoint/view-reader.ts';
 import { Kernels } from '../../src/codecs/kernels.ts';
 
 const kernels = new Kernels();
@@ -9,7 +9,7 @@ const kernels = new Kernels();
 /** Reads some rows of a view over a matrix whose values count up from zero, and checks each against `expected`. */
 async function checkRows(rows, columns, wrap, expected, from, span) {
   const bytes = new Uint8Array(Float32Array.from({ length: rows * columns }, (_, at) => at).buffer);
-  const reader = new RowReader(kernels, (_location, offset, into) =>
+  const reader = new ViewReader(kernels, (_location, offset, into) =>
     into.set(bytes.subarray(offset, offset + into.length)),
   );
   const view = wrap({ kind: 'stored', rows, columns, location: '', offset: 0, type: 'F32' });
@@ -17,7 +17,7 @@ async function checkRows(rows, columns, wrap, expected, from, span) {
   const count = 1 + (span % (view.rows - first));
   using _ = kernels.scope();
   const out = kernels.allocate(count * view.columns * 4);
-  await reader.read(view, first, count, out);
+  await reader.read(view, first * view.columns, count * view.columns, out);
   const wrong = kernels
     .floats(out, count * view.columns)
     .findIndex((value, at) => value !== expected(first + Math.floor(at / view.columns), at % view.columns));

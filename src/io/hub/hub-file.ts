@@ -7,6 +7,15 @@ import { BadReply, type HubClient } from './client.ts';
 /** Reads outside the stream fetch whole pages, so that their checksums can be held against the stream's. */
 const PAGE_BYTES = 256 * KiB;
 
+const STRAY_BYTES = 16 * PAGE_BYTES;
+const STRAYS_KEPT = 6;
+
+interface Stray {
+  start: number;
+  end: number;
+  bytes: Promise<Uint8Array>;
+}
+
 export interface HubEntry {
   name: string;
   location: string;
@@ -28,6 +37,7 @@ export class HubFile implements StreamedFile {
   /** Chunks by number: those ahead of the stream, and those still in the window behind it. */
   readonly #chunks = new Map<number, Promise<Uint8Array>>();
   #hashedChunks = 0;
+  #strays: Stray[] = [];
 
   constructor(entry: HubEntry, client: HubClient) {
     this.name = entry.name;
@@ -64,6 +74,22 @@ export class HubFile implements StreamedFile {
     });
   }
 
+  /** Pages that the stream does not hold. The last few are kept, and reads that carry on from one fetch ahead. */
+  #stray(from: number, to: number): Stray {
+    const known = this.#strays.find(({ start, end }) => start <= from && to <= end);
+    if (known) return known;
+    const before = this.#strays.findIndex(({ start, end }) => start <= from && from <= end);
+    const [previous] = before < 0 ? [] : this.#strays.splice(before, 1);
+    const start = from - (from % PAGE_BYTES);
+    const end = Math.max(
+      roundUp(to, PAGE_BYTES),
+      start + (previous ? Math.min(STRAY_BYTES, 2 * (previous.end - previous.start)) : 0),
+    );
+    const stray = { start, end, bytes: this.#fetchPages(start, end) };
+    this.#strays = [stray, ...this.#strays].slice(0, STRAYS_KEPT);
+    return stray;
+  }
+
   async read(offset: number, length: number): Promise<Uint8Array> {
     const out = new Uint8Array(length);
     const end = offset + length;
@@ -71,9 +97,8 @@ export class HubFile implements StreamedFile {
       const index = Math.floor(at / CHUNK_BYTES);
       const stop = Math.min(end, (index + 1) * CHUNK_BYTES);
       const held = this.#chunks.get(index);
-      const start = held ? index * CHUNK_BYTES : at - (at % PAGE_BYTES);
-      const bytes = await (held ?? this.#fetchPages(start, roundUp(stop, PAGE_BYTES)));
-      out.set(bytes.subarray(at - start, stop - start), at - offset);
+      const { start, bytes } = held ? { start: index * CHUNK_BYTES, bytes: held } : this.#stray(at, stop);
+      out.set((await bytes).subarray(at - start, stop - start), at - offset);
       at = stop;
     }
     return out;
@@ -104,6 +129,7 @@ export class HubFile implements StreamedFile {
   async verify(): Promise<void> {
     await this.advance(this.size, 0);
     this.#chunks.clear();
+    this.#strays = [];
     if (this.#hash.copy().digest('hex') !== this.version) throw new CorruptDownload(this.location);
   }
 }

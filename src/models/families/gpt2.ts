@@ -62,4 +62,12 @@ export const gpt2: Family = {
       ],
     };
   },
+  configOf: ({ key }) => ({
+    n_layer: key('block_count'),
+    n_positions: key('context_length'),
+    n_embd: key('embedding_length'),
+    n_inner: key('feed_forward_length'),
+    n_head: key('attention.head_count'),
+    layer_norm_epsilon: key('attention.layer_norm_epsilon'),
+  }),
 };

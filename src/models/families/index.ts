@@ -23,6 +23,15 @@ export function familyOf(config: Config): Family {
   const known = FAMILIES.flatMap(({ classes }) => Object.values(classes).map(([name]) => name)).join(', ');
   throw modelError(
     `${config.location} describes ${className || modelType || 'no known model'}, which cannot be converted to GGUF. ` +
-      `Supported: ${known}. A GGUF file of any architecture works as a source.`,
+      `Supported: ${known}. A GGUF file of any architecture works as a source, and sdnq: targets take any model.`,
+  );
+}
+
+export function familyOfArchitecture(architecture: string, label: string): Family {
+  const family = FAMILIES.find((candidate) => candidate.architecture === architecture);
+  if (family) return family;
+  const known = FAMILIES.map((candidate) => candidate.architecture).join(', ');
+  throw modelError(
+    `${label} has the architecture "${architecture}", which cannot be turned back into a transformers model. Supported: ${known}.`,
   );
 }

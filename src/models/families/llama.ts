@@ -1,4 +1,4 @@
-import { describeDecoder, ROTARY_BUFFERS } from '../decoder.ts';
+import { decoderConfig, describeDecoder, ROTARY_BUFFERS } from '../decoder.ts';
 import type { Family } from '../family.ts';
 
 export const llama: Family = {
@@ -10,4 +10,5 @@ export const llama: Family = {
   prefix: 'model.',
   ignored: ROTARY_BUFFERS,
   describe: (config) => describeDecoder(config, { context: 2048, interleavedRope: true, biases: 'all' }),
+  configOf: decoderConfig,
 };

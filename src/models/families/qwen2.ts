@@ -1,4 +1,4 @@
-import { describeDecoder, ROTARY_BUFFERS } from '../decoder.ts';
+import { decoderConfig, describeDecoder, ROTARY_BUFFERS } from '../decoder.ts';
 import type { Family } from '../family.ts';
 
 export const qwen2: Family = {
@@ -7,4 +7,5 @@ export const qwen2: Family = {
   prefix: 'model.',
   ignored: ROTARY_BUFFERS,
   describe: (config) => describeDecoder(config, { context: 32768, biases: 'qkv' }),
+  configOf: decoderConfig,
 };

@@ -1,4 +1,4 @@
-import { describeDecoder } from '../decoder.ts';
+import { decoderConfig, describeDecoder } from '../decoder.ts';
 import type { Family } from '../family.ts';
 
 export const qwen3: Family = {
@@ -6,4 +6,5 @@ export const qwen3: Family = {
   classes: { qwen3: ['Qwen3ForCausalLM', 'Qwen3Model'] },
   prefix: 'model.',
   describe: (config) => describeDecoder(config, { context: 32768, headSize: 128, headNorms: true }),
+  configOf: decoderConfig,
 };

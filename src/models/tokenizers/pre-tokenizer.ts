@@ -5,6 +5,7 @@ import { flatten, type Step, type TokenizerJson } from './files.ts';
 const CONTRACTIONS = "'s|'t|'re|'ve|'m|'ll|'d";
 const SPACES = String.raw`\s*[\r\n]+|\s+(?!\S)|\s+`;
 const GPT2 = String.raw`${CONTRACTIONS}| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
+const PUNCTUATION = 'Punctuation Contiguous';
 const DIGIT = String.raw`\p{N}`;
 const UP_TO_3_DIGITS = String.raw`\p{N}{1,3}`;
 
@@ -45,7 +46,7 @@ const SPLITTERS: Splitter[] = [
     name: 'deepseek-coder',
     patterns: [String.raw`[\r\n]`, String.raw`\s?\p{L}+`, String.raw`\s?\p{P}+`, '[一-龥\u0800-一가-\ud7ff]+', DIGIT],
   },
-  { name: 'falcon', patterns: ['Punctuation Contiguous', GPT2, '[0-9][0-9][0-9]'] },
+  { name: 'falcon', patterns: [PUNCTUATION, GPT2, '[0-9][0-9][0-9]'] },
 ];
 
 /** One spelling for patterns that match the same text. */
@@ -86,4 +87,14 @@ export function identifySplitter(json: TokenizerJson): { rules: string[]; name: 
       patterns.join('\n') === rules.join('\n') && wholeWords === json.model.ignore_merges,
   );
   return { rules, name: match?.name };
+}
+
+/** The reverse: tokenizer.json's steps for one of llama.cpp's names. */
+export function preTokenizerSteps(name: string): { steps: Step[]; wholeWords: boolean } | undefined {
+  const splitter = SPLITTERS.find((candidate) => candidate.name === name);
+  const stepOf = (Regex: string): Step =>
+    Regex === PUNCTUATION
+      ? { type: 'Punctuation', behavior: 'Contiguous' }
+      : { type: 'Split', pattern: { Regex }, behavior: 'Isolated', invert: false };
+  return splitter && { steps: splitter.patterns.map(stepOf), wholeWords: splitter.wholeWords ?? name === 'tekken' };
 }

@@ -1,4 +1,4 @@
-import type { Importance } from '../../engine/plan.ts';
+import type { Importance } from '../../encoders/blocks.ts';
 import { type GgufMetadata, gguf } from '../../formats/gguf/values.ts';
 import type { Imatrix } from '../../formats/imatrix.ts';
 import { listOf, modelError } from '../../runtime/errors.ts';
@@ -60,7 +60,7 @@ export async function matchImatrix(imatrix: Imatrix, { tensors }: GgufSource, co
     }
     coverage.matrices += matrices;
     coverage.unseen += await checkValues(imatrix, name, entry.offset, matrices, columns);
-    byTensor.set(name, { location, offset: entry.offset });
+    byTensor.set(name, { location, offset: entry.offset, matrixRows: shape.at(-2) ?? 1 });
   }
   if (byTensor.size === 0)
     throw modelError(`${location} names none of this model's tensors. It was made for another model.`);

@@ -1,9 +1,10 @@
-import { byteLength, hasKernels, isQuantized } from '../../codecs/types.ts';
-import type { Importance, OutputPlan } from '../../engine/plan.ts';
+import { hasKernels, isQuantized } from '../../codecs/types.ts';
+import type { Importance } from '../../encoders/blocks.ts';
+import { asBlocks } from '../../encoders/index.ts';
+import type { OutputPlan, Place } from '../../engine/plan.ts';
 import { gguf } from '../../formats/gguf/values.ts';
 import { listOf, modelError, usageError } from '../../runtime/errors.ts';
 import { type Context, notify } from '../../runtime/events.ts';
-import { product } from '../../runtime/sizes.ts';
 import type { Importances } from './importance.ts';
 import { chooseTypes, type TypeChoice } from './mix.ts';
 import type { Preset } from './presets.ts';
@@ -69,15 +70,21 @@ export function planGguf(source: GgufSource, preset: Preset, settings: GgufSetti
     ...(importances?.metadata ?? []),
   ]);
   const { files, places } = layOutFiles(settings.path, metadata, chosen, settings.maxShardSize);
-  const tensors = chosen.map(({ name, shape, view, type, fallbackFrom }, index) => ({
-    name,
-    shape,
-    view,
-    type,
-    fallbackFrom,
-    importance: isQuantized(type) ? (importances?.byTensor.get(name) ?? settings.estimates.get(name)) : undefined,
-    bytes: byteLength(type, product(shape)),
-    ...(places[index] as { file: number; offset: number }),
-  }));
-  return { target: preset.name, path: settings.path, files, tensors };
+  const tensors = chosen.map(({ name, shape, view, type, fallbackFrom }, index) => {
+    const importance = isQuantized(type)
+      ? (importances?.byTensor.get(name) ?? settings.estimates.get(name))
+      : undefined;
+    // Each expert has its own importances.
+    const matrixRows = importance && shape.at(-2);
+    return {
+      name,
+      shape,
+      view,
+      encoding: asBlocks(view, type, importance),
+      places: [places[index] as Place],
+      matrixRows,
+      fallbackFrom,
+    };
+  });
+  return { target: preset.name, path: settings.path, isFolder: false, files, obsolete: [], tensors };
 }

@@ -6,6 +6,8 @@ import { modelError, usageError } from '../../runtime/errors.ts';
 import type { Context } from '../../runtime/events.ts';
 import { product, sum } from '../../runtime/sizes.ts';
 
+import type { Source } from '../../sources/source.ts';
+
 export interface SourceTensor {
   name: string;
   shape: number[];
@@ -53,16 +55,26 @@ function sizeLabel(weights: number): string {
 }
 
 async function fromTransformers(
-  checkpoint: Checkpoint,
+  source: Source,
   preTokenizer: string | undefined,
   context: Context,
 ): Promise<GgufSource> {
-  const [{ readModel }, { describeTokenizer }] = await Promise.all([
+  const {
+    folder,
+    components: [component],
+  } = source;
+  if (source.isPipeline || !component)
+    throw modelError(
+      `${folder.label} is a diffusers pipeline, which cannot be written as GGUF. Use an sdnq: or hf: target.`,
+    );
+  const [{ Config }, { readModel }, { describeTokenizer }] = await Promise.all([
+    import('../../models/config.ts'),
     import('../../models/model.ts'),
     import('../../models/tokenizers/tokenizer.ts'),
   ]);
-  const model = await readModel(checkpoint, context);
-  const tokenizer = await describeTokenizer(checkpoint.folder, model, preTokenizer);
+  const config = new Config({ ...component.config, ...component.changes }, component.configLocation);
+  const model = await readModel(config, component.weights, folder.label, source.inputs(), context);
+  const tokenizer = await describeTokenizer(folder, model, preTokenizer);
   const metadata: GgufMetadata = new Map();
   const add = (prefix: string, keys: Record<string, GgufValue | undefined>) => {
     for (const [key, value] of Object.entries(keys)) if (value) metadata.set(`${prefix}.${key}`, value);
@@ -70,7 +82,7 @@ async function fromTransformers(
   add('general', {
     architecture: gguf.string(model.architecture),
     type: gguf.string('model'),
-    name: gguf.string(checkpoint.name),
+    name: gguf.string(source.name),
     size_label: gguf.string(sizeLabel(sum(model.tensors, ({ shape }) => product(shape)))),
   });
   add(model.architecture, model.keys);
@@ -80,11 +92,11 @@ async function fromTransformers(
 }
 
 export async function ggufSourceOf(
-  checkpoint: Checkpoint,
+  source: Source,
   preTokenizer: string | undefined,
   context: Context,
 ): Promise<GgufSource> {
-  if (!checkpoint.metadata) return fromTransformers(checkpoint, preTokenizer, context);
+  if (!source.gguf?.metadata) return fromTransformers(source, preTokenizer, context);
   if (preTokenizer) throw usageError('--pre-tokenizer does not apply: a GGUF source keeps the tokenizer that it has.');
-  return fromGguf(checkpoint, checkpoint.metadata);
+  return fromGguf(source.gguf, source.gguf.metadata);
 }

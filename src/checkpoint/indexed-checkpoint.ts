@@ -1,6 +1,8 @@
+// Safetensors and PyTorch checkpoints: shards that may come with an index.
 import { z } from 'zod';
 import { readSafetensors } from '../formats/safetensors.ts';
 import type { Folder } from '../io/folder.ts';
+import type { InputFile } from '../io/input-file.ts';
 import type { Place } from '../io/place.ts';
 import { readJson } from '../io/text.ts';
 import { listOf, modelError } from '../runtime/errors.ts';
@@ -8,8 +10,11 @@ import { type Context, notify } from '../runtime/events.ts';
 import { type Checkpoint, readShards, tensorsByName } from './checkpoint.ts';
 import { completeSetOf, missingShards, onlySet, type ShardSet } from './shard-sets.ts';
 
-const INDEX = 'model.safetensors.index.json';
 const indexSchema = z.object({ weight_map: z.record(z.string(), z.string()) });
+/** What transformers and diffusers call their weights. */
+const STANDARD_STEMS = ['model', 'diffusion_pytorch_model', 'pytorch_model'];
+
+const isStandard = ({ stem }: ShardSet) => STANDARD_STEMS.includes(stem.toLowerCase());
 
 /** The set to use when no sound index chooses one. */
 function setByName(folder: Folder, sets: ShardSet[]): ShardSet {
@@ -17,36 +22,48 @@ function setByName(folder: Folder, sets: ShardSet[]): ShardSet {
   if (usable.length === 0) {
     throw modelError(
       `${folder.label} has only ${listOf(sets.flatMap(({ names }) => names))}, which is a vendor's own layout or an ` +
-        'adapter. The transformers form is needed: config.json with model.safetensors or model-00001-of-0000N.safetensors.',
+        'adapter (see --lora). The transformers form is needed: config.json with model.safetensors or its numbered shards.',
     );
   }
-  const standard = usable.filter(({ stem }) => stem.toLowerCase() === 'model');
-  return onlySet(folder, standard.length > 0 ? standard : usable);
+  return onlySet(folder, usable.some(isStandard) ? usable.filter(isStandard) : usable);
+}
+
+export async function readTensorFile(file: InputFile) {
+  return /\.safetensors$/i.test(file.name)
+    ? readSafetensors(file)
+    : (await import('../formats/pytorch/archive.ts')).readPytorch(file);
 }
 
 /** The index only chooses the files. What they hold is always taken from their own headers. */
-export async function openSafetensorsSet(place: Place, sets: ShardSet[], context: Context): Promise<Checkpoint> {
+export async function openIndexedSet(
+  place: Place,
+  sets: ShardSet[],
+  extension: string,
+  context: Context,
+): Promise<Checkpoint> {
   const { folder, file } = place;
-  const indexFile = folder.find(INDEX);
+  const indexFile = STANDARD_STEMS.map((stem) => folder.find(`${stem}${extension}.index.json`)).find(Boolean);
   const weightMap = indexFile ? (await readJson(indexFile, indexSchema)).weight_map : {};
   const listed = [...new Set(Object.values(weightMap))].sort();
   const present = listed.flatMap((name) => folder.spelling(name) ?? []);
   const missing = listed.filter((name) => !folder.spelling(name));
 
   const followsIndex = present.length > 0 && (file === undefined || present.includes(file));
-  const standsIn = ({ names, missing }: ShardSet) =>
-    missing.length === 0 && !names.some((name) => present.includes(name));
+  const isIndexed = ({ names }: ShardSet) => names.some((name) => present.includes(name));
   // Some of the indexed shards alone are a cut download, unless a whole other set replaces them.
-  if (followsIndex && missing.length > 0 && !sets.some((set) => set.stem === 'model' && standsIn(set))) {
+  if (
+    followsIndex &&
+    missing.length > 0 &&
+    !sets.some((set) => isStandard(set) && set.missing.length === 0 && !isIndexed(set))
+  ) {
     throw missingShards(folder, missing);
   }
   // An index that leaves out one of a numbered set does not hide it.
-  const siblings = sets.filter((set) => set.names.some((name) => present.includes(name))).flatMap((set) => set.names);
-  let names = [...new Set([...present, ...siblings])];
+  let names = [...new Set([...present, ...sets.filter(isIndexed).flatMap((set) => set.names)])];
   if (!followsIndex || missing.length > 0) names = (file ? completeSetOf(folder, file) : setByName(folder, sets)).names;
 
-  const tensors = tensorsByName((await readShards(folder, names, readSafetensors)).flat());
-  const agrees = ([tensor, shard]: [string, string]) => tensors.get(tensor)?.file.name === folder.spelling(shard);
+  const tensors = tensorsByName((await readShards(folder, names, readTensorFile)).flat());
+  const agrees = ([tensor, shard]: [string, string]) => tensors.get(tensor)?.file.name === folder.find(shard)?.name;
   const entries = Object.entries(weightMap);
   if (indexFile && !file && (missing.length > 0 || entries.length !== tensors.size || !entries.every(agrees))) {
     notify(context, `${indexFile.name} is stale: it does not match the files. Their own headers are used instead.`);

@@ -1,0 +1,56 @@
+// Plain floats and llama.cpp's block types: one array of whole blocks.
+import { conditionImportance } from '../codecs/importance.ts';
+import type { DecodeKernel, EncodeKernel } from '../codecs/kernels.ts';
+import { byteLength, hasKernels, isQuantized, TYPES, type TypeName } from '../codecs/types.ts';
+import type { EncodingKind, PartWriter } from './encoder.ts';
+
+/** One f32 for each column: in a file, for each run of `matrixRows` rows, or given outright. */
+export type Importance = { location: string; offset: number; matrixRows: number } | { values: Float32Array };
+
+export interface BlockEncoding {
+  kind: 'blocks';
+  type: TypeName;
+  /** The view is stored in this type already, so its bytes are kept. */
+  copies: boolean;
+  importance?: Importance | undefined;
+}
+
+export const blocks: EncodingKind<BlockEncoding> = {
+  label: ({ type }) => type,
+  parts: ({ type }, { rows, columns }) => [{ bytes: byteLength(type, rows * columns) }],
+  rowMultiple: ({ type }) => (isQuantized(type) ? 4 : 1),
+  takesWhole: () => false,
+  extraMemory: () => 0,
+  tolerance: ({ type }) => ({
+    relative: TYPES[type].errorLimit ?? 0,
+    smallestStep: isQuantized(type) ? 1e-6 : type === 'F32' ? 0 : 6e-8,
+    overflows: isQuantized(type) ? `${type}'s F16 scales` : type,
+  }),
+  create({ type, copies, importance }, { reader, shape: { columns }, firstRow, stripRows, parts }) {
+    const { kernels } = reader;
+    const decoded = kernels.allocate(stripRows * columns * 4);
+    let weights = importance ? kernels.allocate(columns * 4) : 0;
+    return {
+      async prepare() {
+        if (!importance) return;
+        if ('values' in importance) kernels.floats(weights, columns).set(importance.values);
+        else {
+          const offset = importance.offset + Math.floor(firstRow / importance.matrixRows) * columns * 4;
+          await reader.readBytes(importance.location, offset, kernels.bytes(weights, columns * 4));
+        }
+        if (!conditionImportance(kernels.floats(weights, columns))) weights = 0;
+      },
+      encode({ rows, floats, raw }) {
+        const bytes = byteLength(type, rows * columns);
+        const out = (parts[0] as PartWriter).next(bytes);
+        if (copies) {
+          kernels.copy(raw, bytes, out);
+          return hasKernels(type) ? floats : undefined;
+        }
+        (kernels.exports[`encode${type}`] as EncodeKernel)(floats, rows, columns, weights, out);
+        (kernels.exports[`decode${type}`] as DecodeKernel)(out, rows * columns, decoded);
+        return decoded;
+      },
+    };
+  },
+};

@@ -1,0 +1,25 @@
+import { closeSync, openSync } from 'node:fs';
+import { type ReadBytes, ViewReader } from '../checkpoint/view-reader.ts';
+import type { Kernels } from '../codecs/kernels.ts';
+import { isRemote } from '../io/input-file.ts';
+import { readExactly } from '../io/local-file.ts';
+import { runTile, type TileResult, type TileTask } from './run-tile.ts';
+import { runTrial, type TrialTask } from './run-trial.ts';
+
+/** All that a thread is ever asked to do. */
+export type Task = TileTask | TrialTask;
+export type ResultOf<T extends Task> = T extends TileTask ? TileResult[] : number;
+
+/** A thread reads files on disk itself; streamed ones come through `readStreamed`. */
+export async function runTask(kernels: Kernels, task: Task, readStreamed: ReadBytes): Promise<ResultOf<Task>> {
+  using _ = kernels.scope();
+  using files = new DisposableStack();
+  const descriptors = new Map<string, number>();
+  const open = (path: string) => files.adopt(openSync(path, 'r'), closeSync);
+  const reader = new ViewReader(kernels, (location, offset, into) =>
+    isRemote(location)
+      ? readStreamed(location, offset, into)
+      : readExactly(descriptors.getOrInsertComputed(location, open), location, offset, into),
+  );
+  return await (task.kind === 'tile' ? runTile(reader, task) : runTrial(reader, task));
+}

@@ -1,0 +1,23 @@
+import type { OutputPlan } from '../engine/plan.ts';
+import type { NamedTrial } from '../engine/trials.ts';
+import type { Context } from '../runtime/events.ts';
+import type { Source } from '../sources/source.ts';
+
+/** What all the targets of one job share. */
+export interface Planning {
+  source: Source;
+  context: Context;
+  maxShardSize: number | undefined;
+  /** Runs trials and gives each one's winner. */
+  measure(trials: NamedTrial[]): Promise<number[]>;
+  /** Makes something once for all the targets that ask for it by the same function. */
+  shared<T>(make: (planning: Planning) => Promise<T>): Promise<T>;
+}
+
+/** One item of --to, with its options checked. */
+export interface Target {
+  name: string;
+  /** What follows the model's name in the output's. */
+  suffix: string;
+  plan(path: string, planning: Planning): Promise<OutputPlan>;
+}
