@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import installPeers from '../test/peers/install.ts';
 import { benchGguf } from './gguf.ts';
 import { firstLayers } from './model.ts';
+import { benchSdnq } from './sdnq.ts';
 import { bitpress, machine, median, seconds } from './work.ts';
 
 const { values, positionals } = parseArgs({
@@ -14,11 +15,11 @@ const { values, positionals } = parseArgs({
   },
 });
 const wanted = (target: string) =>
-  positionals.length === 0 || positionals.some((name) => name.toLowerCase() === target.toLowerCase());
+  positionals.length === 0 || positionals.some((name) => target.toLowerCase().startsWith(name.toLowerCase()));
 
 installPeers();
 const model = await firstLayers(Number(values.layers));
 console.log(`${values.layers} layers of SmolLM2-1.7B on ${values.threads} threads; ${machine()}`);
 const help = median(Array.from({ length: 9 }, () => seconds(() => bitpress('--help'))));
 console.log(`bitpress --help: ${(1000 * help).toFixed(0)} ms`);
-benchGguf(model, Number(values.threads), wanted);
+for (const bench of [benchGguf, benchSdnq]) bench(model, Number(values.threads), wanted);

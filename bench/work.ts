@@ -1,5 +1,5 @@
 // What the benchmark and the evidence share: a folder of prepared files, and timed runs.
-import { existsSync, mkdirSync, renameSync } from 'node:fs';
+import { existsSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { cpus, homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { run } from '../test/peers/peers.ts';
@@ -27,6 +27,22 @@ export function seconds(action: () => unknown): number {
 }
 
 export const median = (values: number[]) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)] as number;
+
+/** Short runs are noisy, so each side is repeated until it has had this long or three runs. */
+const ENOUGH_SECONDS = 6;
+
+/** Each run starts with its source in the page cache and nothing waiting to be written. `action` may time itself. */
+export function typicalSeconds(source: string, output: string, action: () => unknown): number {
+  const times: number[] = [];
+  while (times.length < 3 && times.reduce((a, b) => a + b, 0) < ENOUGH_SECONDS) {
+    rmSync(output, { force: true, recursive: true });
+    run('sh', ['-c', 'cat "$0" > /dev/null; sync', source]);
+    const start = performance.now();
+    const own = action();
+    times.push(typeof own === 'number' ? own : (performance.now() - start) / 1000);
+  }
+  return median(times);
+}
 
 export const machine = () => `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.version}`;
 

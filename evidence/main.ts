@@ -1,10 +1,11 @@
-// npm run evidence -- [memory] [faults] [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
+// npm run evidence -- [memory] [faults] [sdnq] [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
 import { parseArgs } from 'node:util';
 import { machine } from '../bench/work.ts';
 import installPeers from '../test/peers/install.ts';
 import { runFaults } from './faults.ts';
 import { measureMemory } from './memory.ts';
 import { measureQuality } from './quality.ts';
+import { measureSdnq } from './sdnq.ts';
 
 const MODELS = ['openai-community/gpt2', 'HuggingFaceTB/SmolLM2-135M-Instruct', 'HuggingFaceTB/SmolLM2-1.7B-Instruct'];
 
@@ -23,6 +24,11 @@ installPeers();
 console.log(machine());
 if (wanted('memory')) await measureMemory();
 if (wanted('faults')) await runFaults();
+if (wanted('sdnq')) {
+  if (values.evaluation)
+    for (const model of values.model.filter((id) => !id.includes('gpt2'))) measureSdnq(model, values.evaluation);
+  else console.log('SDNQ quality: skipped. Give a text with --evaluation FILE.');
+}
 if (wanted('quality')) {
   const { calibration: calibrationText, evaluation: evaluationText } = values;
   const presets = values.presets?.toUpperCase().split(',');

@@ -99,6 +99,11 @@ export async function measureMemory(): Promise<void> {
   };
   await measure('256000 x 12288 embedding', model, 'q4_k_m', false);
   await measure('256000 x 12288 embedding', model, 'bf16', true);
+  const folderJob = ['quantize', model, '--to', 'sdnq:uint4', '--sdnq', 'quant_embedding', '--threads', 2];
+  fs.writeFileSync(join(model, 'config.json'), JSON.stringify({ model_type: 'llama', tie_word_embeddings: false }));
+  const peak = peakMemory(...folderJob, '-o', join(folder.path, 'sdnq'));
+  row('256000 x 12288 embedding to sdnq:uint4', '512 MiB', `${peak.toFixed(0)} MiB`, '');
+  assert(peak < 512);
   process.env.HF_HUB_CACHE = join(folder.path, 'empty-cache');
   for (const capped of [false, true])
     await measure('GPT-2, streamed from the Hub,', 'openai-community/gpt2', 'q4_k_m', capped);

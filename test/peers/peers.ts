@@ -10,10 +10,11 @@ export const PYTHON = join(PEERS, 'python', 'bin', 'python');
 export const llamaTool = (name: string) => join(PEERS, 'llama', 'bin', `llama-${name}`);
 
 /** Runs a program to its end, and throws with its last words if it fails. */
-export function run(program: string, args: (string | number)[]): { stdout: string; stderr: string } {
+export function run(program: string, args: (string | number)[], variables = {}): { stdout: string; stderr: string } {
   const { status, stdout, stderr, error } = spawnSync(program, args.map(String), {
     encoding: 'utf8',
     maxBuffer: 2 ** 28,
+    env: { ...process.env, ...variables },
   });
   if (status !== 0) throw new Error(`${program} ${args.join(' ')} failed: ${error ?? stderr.slice(-3000)}`);
   return { stdout, stderr };
@@ -21,9 +22,11 @@ export function run(program: string, args: (string | number)[]): { stdout: strin
 
 export const llama = (name: string, ...args: (string | number)[]) => run(llamaTool(name), args);
 
-/** Runs one of the scripts beside this file, and returns the JSON that it prints. */
+/** Runs a script, named from this file's folder, and returns the JSON that it prints last. */
 export function python(script: string, ...args: string[]) {
-  return JSON.parse(run(PYTHON, [join(import.meta.dirname, script), ...args]).stdout);
+  // sdnq would otherwise spend minutes compiling a function for each type and shape.
+  const { stdout } = run(PYTHON, [join(import.meta.dirname, script), ...args], { TORCHDYNAMO_DISABLE: '1' });
+  return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');
 }
 
 /** A model's weights and side files, by way of the Hub's shared cache. */

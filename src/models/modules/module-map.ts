@@ -11,7 +11,7 @@ export interface Module {
   /** The loader splits, fuses or permutes its weight, or would not bring other keys along. */
   isRebuilt: boolean;
   isTied: boolean;
-  /** It sits on top of the base model. */
+  /** It sits on top of the base model and has no bias, which is the kind of head that sdnq spares. */
   isHead: boolean;
 }
 
@@ -107,7 +107,10 @@ export class ModuleMap {
       isRebuilt: reshapedInto.length > 0 || !carriesScale || this.#currentName(key) !== key,
       isTied: (mayBeTied && this.tiesHead) || sharedEmbedding,
       isHead:
-        this.library === 'transformers' && this.className !== this.surveyed?.base && loaded.split('.').length === 2,
+        this.library === 'transformers' &&
+        this.className !== this.surveyed?.base &&
+        loaded.split('.').length === 2 &&
+        !this.#keys.has(`${path}.bias`),
     };
   }
 

@@ -87,24 +87,33 @@ function withFactors(pile: Pile, path: string, matrix: View, rows: number, isTur
   return derived('lowRank', reshaped(matrix, down.columns), { up, down, factor: 1 });
 }
 
+/** Three axes of scales may be a matrix's groups or a 1-D kernel's, and a product's layout flattens any kernel. */
+function kindOf(
+  pile: Pile,
+  weight: StoredTensor,
+  scale: StoredTensor,
+  hasConvs: boolean,
+  settings: ModuleSettings,
+): LayerKind {
+  const [asMatrix, asKernel] = [2, 4].map((rank) => pile.modules.describe(weight.name, rank).kind);
+  const matrix = asMatrix === 'embedding' ? asMatrix : 'linear';
+  const kernel = asKernel === 'convTranspose' ? asKernel : 'conv';
+  if (weight.originalShape) return weight.originalShape.length > 2 ? kernel : matrix;
+  if (scale.shape.length > 3) return kernel;
+  if (!hasConvs || asKernel !== kernel) return matrix;
+  const isFlattened = settings.use_quantized_matmul_conv && scale.shape.length === 2 && scale.shape[0] === 1;
+  if (isFlattened)
+    return settings.use_quantized_matmul && asMatrix === 'linear' && !/conv\w*\.weight$/.test(weight.name)
+      ? matrix
+      : kernel;
+  return scale.shape.length === 3 && asMatrix === undefined ? kernel : matrix;
+}
+
 function decode(pile: Pile, path: string, config: SdnqConfig): Weight {
   const name = `${path}.weight`;
   const [weight, scale] = [pile.need(name), pile.tensors.get(`${path}.scale`) as StoredTensor];
-  const asKernel =
-    config.quant_conv && (weight.originalShape ?? scale.shape).length > 2
-      ? pile.modules.describe(name, 4).kind
-      : undefined;
-  const { spellings, kind: asMatrix } = pile.modules.describe(name, 2);
-  const looksLikeKernel = scale.shape.length > 3 || asMatrix === undefined;
-  const kind: LayerKind =
-    looksLikeKernel && (asKernel === 'conv' || asKernel === 'convTranspose')
-      ? asKernel
-      : scale.shape.length > 3
-        ? 'conv'
-        : asMatrix === 'embedding'
-          ? asMatrix
-          : 'linear';
-  const settings = settingsFor(config, spellings);
+  const settings = settingsFor(config, pile.modules.spellingsOf(name));
+  const kind = kindOf(pile, weight, scale, config.quant_conv, settings);
   const dtype = dtypeOf(settings.weights_dtype);
   const geometry = geometryOf(pile, path, settings, kind, weight, scale);
   const { shape, groups, isOneRow, isTransposed } = geometry;
