@@ -2,7 +2,7 @@
 import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import installPeers from '../test/peers/install.ts';
-import { benchGguf } from './gguf.ts';
+import { benchGguf, benchIQuants } from './gguf.ts';
 import { firstLayers } from './model.ts';
 import { benchSdnq } from './sdnq.ts';
 import { bitpress, machine, median, seconds } from './work.ts';
@@ -23,3 +23,6 @@ console.log(`${values.layers} layers of SmolLM2-1.7B on ${values.threads} thread
 const help = median(Array.from({ length: 9 }, () => seconds(() => bitpress('--help'))));
 console.log(`bitpress --help: ${(1000 * help).toFixed(0)} ms`);
 for (const bench of [benchGguf, benchSdnq]) bench(model, Number(values.threads), wanted);
+// llama-quantize takes minutes for each i-quant on more.
+console.log('\nOn 2 layers:');
+benchIQuants(await firstLayers(2), Number(values.threads), wanted);

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { bitpress, prepared, table, WORK } from '../bench/work.ts';
-import { PRESETS } from '../src/targets/gguf/presets.ts';
+import { PRESETS, presetNeedsImatrix } from '../src/targets/gguf/presets.ts';
 import { llama, llamaTool, parseKl, run } from '../test/peers/peers.ts';
 
 export interface QualitySettings {
@@ -72,9 +72,11 @@ export function measureQuality({ model, presets, calibrationText, evaluationText
   const sizeIn = (report: string) => Number(/^size (\d+)$/m.exec(report)?.[1]);
 
   const row = table(`${name}`, 'imatrix', 'llama-quantize', 'bitpress', 'KL ratio', 'size ratio');
-  for (const { name: preset, base: type, needsImatrix } of PRESETS) {
-    if (!type.startsWith('Q') || (presets && !presets.includes(preset))) continue;
-    for (const weighted of needsImatrix ? [true] : [false, true]) {
+  for (const mix of PRESETS) {
+    const preset = mix.name;
+    // The other types are for models that were trained in them.
+    if (!/^(IQ|Q[2-8])/.test(preset) || (presets && !presets.includes(preset))) continue;
+    for (const weighted of presetNeedsImatrix(mix) ? [true] : preset === 'Q8_0' ? [false] : [false, true]) {
       const flags = weighted ? ['--imatrix', imatrix] : [];
       const log = prepared(`${name}/peer-${preset}${weighted ? '-imatrix' : ''}.log`, (path) =>
         writeFileSync(

@@ -20,3 +20,16 @@ export * from './transpose';
 export function heapStart(): usize {
   return __heap_base;
 }
+export * from './blocks/iq1_m';
+export * from './blocks/iq1_s';
+export * from './blocks/iq2_s';
+export * from './blocks/iq2_xs';
+export * from './blocks/iq2_xxs';
+export * from './blocks/iq3_s';
+export * from './blocks/iq3_xxs';
+export * from './blocks/iq4_nl';
+export * from './blocks/iq4_xs';
+export * from './blocks/mxfp4';
+export * from './blocks/q1_0';
+export * from './blocks/tq1_0';
+export * from './blocks/tq2_0';

@@ -73,3 +73,14 @@ export function transpose4(source: usize, stride: usize, out: usize, outStride: 
   v128.store(out + 2 * outStride, i64x2.shuffle(right01, right23, 0, 2));
   v128.store(out + 3 * outStride, i64x2.shuffle(right01, right23, 1, 3));
 }
+
+/** The sum of the lanes, in every lane. */
+export function spreadSum(value: v128): v128 {
+  const halves = f32x4.add(value, f32x4.shuffle(value, value, 2, 3, 0, 1));
+  return f32x4.add(halves, f32x4.shuffle(halves, halves, 1, 0, 3, 2));
+}
+
+/** Each byte's entry in a table of 16. Processors disagree only on places from 16 up, so there must be none. */
+export function lookUp(table: v128, places: v128): v128 {
+  return i8x16.relaxed_swizzle(table, places);
+}

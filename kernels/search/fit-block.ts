@@ -2,7 +2,7 @@
 import { awayFromZero, fromHalves, toHalves } from '../half';
 import { mulAdd, splat, zeros } from '../simd';
 import { blockOffset, blockScale, setLevels } from './grid';
-import { Levels, loadSubBlock, subBlockAt } from './sub-block';
+import { isCentred, Levels, loadSubBlock, subBlockAt } from './sub-block';
 import { runOpenings, TRIAL_BYTES, Trial } from './trial';
 
 const SIZE = 32;
@@ -18,7 +18,7 @@ export function fitBlock(source: usize, stride: usize, importance: usize, bits: 
   const scale = toHalves(awayFromZero(f32x4.mul(best.bestStep, sub.unit)));
   const step = fromHalves(scale);
   v128.store(blockScale, scale);
-  if (levels === Levels.Symmetric) {
+  if (isCentred(levels)) {
     setLevels(0, step, zeros(), middle);
     return;
   }

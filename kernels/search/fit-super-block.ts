@@ -3,7 +3,7 @@
 import { awayFromZero, fromHalves, toHalves } from '../half';
 import { clamp, extreme, mulAdd, reciprocal, splat, square, zeros } from '../simd';
 import { blockOffset, blockScale, setLevels, subOffsets, subScales } from './grid';
-import { Levels, loadSubBlock, SubBlock, subBlockAt } from './sub-block';
+import { isCentred, Levels, loadSubBlock, SubBlock, subBlockAt } from './sub-block';
 import { keepTrial, runOpenings, runTrialAt, spareTrial, TRIAL_BYTES, Trial } from './trial';
 
 /** The best that is known for one sub-block. Lengths are in its scaled values. */
@@ -63,7 +63,7 @@ function consider(trial: Trial, index: i32, bits: i32, levels: Levels, scaleBits
   let scale = zeros();
   let offset = zeros();
   let error = f32x4.neg(trial.explained);
-  if (levels === Levels.Symmetric) {
+  if (isCentred(levels)) {
     scale = f32x4.nearest(clamp(f32x4.mul(trial.bestStep, perStep), -range / 2, range / 2 - 1));
   } else {
     const minimum = f32x4.mul(blockMinimum, choice.perUnit);
@@ -108,7 +108,7 @@ function refitBlockScales(count: i32, bits: i32, levels: Levels): void {
     const pull = f32x4.mul(f32x4.mul(sub.weightUnit, choice.trial.spread), choice.scale);
     stepStep = mulAdd(pull, choice.scale, stepStep);
     stepTarget = mulAdd(pull, f32x4.mul(choice.trial.bestStep, sub.unit), stepTarget);
-    if (levels === Levels.Symmetric) continue;
+    if (isCentred(levels)) continue;
     const weight = f32x4.mul(sub.weightUnit, sub.totalWeight);
     const rise = f32x4.mul(choice.scale, f32x4.add(choice.trial.meanCode, splat(<f32>(1 << (bits - 1)))));
     const weightedRise = f32x4.mul(weight, rise);
@@ -161,7 +161,7 @@ function survey(
     const choice = choiceAt(index);
     const best = choice.trial;
     let step = best.bestStep;
-    if (levels !== Levels.Symmetric) {
+    if (!isCentred(levels)) {
       const code = f32x4.add(best.meanCode, splat(<f32>(1 << (bits - 1))));
       step = stepWithinLimits(best, sub, choice.mean, code, splat(Infinity));
       largestMinimum = f32x4.pmax(largestMinimum, f32x4.mul(f32x4.sub(f32x4.mul(step, code), choice.mean), sub.unit));
@@ -169,7 +169,7 @@ function survey(
     largestStep = extreme(f32x4.mul(step, sub.unit), largestStep);
   }
   const range = <f32>(1 << scaleBits);
-  const perTop = splat(levels === Levels.Symmetric ? -2 / range : 1 / (range - 1));
+  const perTop = splat(isCentred(levels) ? -2 / range : 1 / (range - 1));
   setBlockScales(awayFromZero(f32x4.mul(largestStep, perTop)), awayFromZero(f32x4.mul(largestMinimum, perTop)));
 }
 
@@ -192,7 +192,7 @@ export function fitSuperBlock(
     for (let index = 0; index < count; index++) tryNeighbour(index, move, size, bits, levels, scaleBits);
   }
   refitBlockScales(count, bits, levels);
-  const zeroCode: f32 = levels === Levels.Symmetric ? <f32>(1 << (bits - 1)) : 0;
+  const zeroCode: f32 = isCentred(levels) ? <f32>(1 << (bits - 1)) : 0;
   for (let index = 0; index < count; index++) {
     const choice = choiceAt(index);
     v128.store(subScales + index * 16, i32x4.trunc_sat_f32x4_s(choice.scale));

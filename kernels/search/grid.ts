@@ -15,7 +15,7 @@ const gains = memory.data(16 * 16, 16);
 const shifts = memory.data(16 * 16, 16);
 
 /** One row's codes, a byte each, counted from the lowest level. */
-export const codes = memory.data(256, 16);
+export const codes = memory.data(256 + 16, 16);
 
 /** One row's value of a field above. */
 export function field(vectors: usize, index: usize, row: usize): i32 {

@@ -6,11 +6,16 @@ import { extreme, maxOfLanes, mulFraction, reciprocal, roundToPairs, splat, tran
 /** The integer that the end of a sub-block's range is scaled to: the most that keeps sums inside 32 bits. */
 export const FULL_SCALE: f32 = 2040;
 
-/** How a type places its levels: around zero, from an offset at or below zero, or from any offset. */
+/** How a type places its levels: around zero (evenly or as in uneven.ts), from an offset at or below zero, or from any. */
 export enum Levels {
   Symmetric,
+  Uneven,
   FromBelowZero,
   FromAnywhere,
+}
+
+export function isCentred(levels: Levels): bool {
+  return levels <= Levels.Uneven;
 }
 
 /** The scaled values, then the weights, of a pair of columns. */
@@ -74,7 +79,7 @@ function measureRange(sub: SubBlock, size: i32, levels: Levels): void {
   }
   low = f32x4.pmin(low, oddLow);
   high = f32x4.pmax(high, oddHigh);
-  if (levels === Levels.Symmetric) {
+  if (isCentred(levels)) {
     // The negative side has one level more, so the value furthest from zero goes there.
     sub.centre = zeros();
     sub.unit = f32x4.mul(extreme(low, high), splat(-1 / FULL_SCALE));
@@ -88,11 +93,11 @@ function measureRange(sub: SubBlock, size: i32, levels: Levels): void {
 }
 
 /**
- * Without importances, the share of a weight's say that follows its size. Least squares shrinks a coarse fit
- * toward zero in every layer, which costs more KL than it saves; from 4 bits up, equal weights do better.
+ * Without importances, the share of a weight's say that follows its size. Equal says give the least squared
+ * error, but they clip the large weights that a model leans on, and in the coarser types that raises KL.
  */
-function magnitudeShare(bits: i32): f32 {
-  return bits === 2 ? 0.9 : bits === 3 ? 0.5 : 0;
+function magnitudeShare(bits: i32, levels: Levels): f32 {
+  return bits === 2 || levels === Levels.Uneven || (levels === Levels.Symmetric && bits <= 5) ? 0.9 : 0;
 }
 
 /** Loads `size` columns of four rows for a search over `bits`-bit codes. `importance` may be 0. */
@@ -110,7 +115,7 @@ export function loadSubBlock(
   // A weight times a code must fit 16 bits.
   const heaviest = <f32>(<i32>32767 >> (bits - 1));
   sub.weightUnit = importance ? normalizeImportance(importance, size, heaviest) : splat(1);
-  const share = magnitudeShare(bits);
+  const share = magnitudeShare(bits, levels);
   const flat = i16x8.splat(<i16>(heaviest * (1 - share)));
   const slope = i16x8.splat(<i16>(heaviest * share));
 
@@ -122,7 +127,7 @@ export function loadSubBlock(
   for (let pair = 0; pair < size / 2; pair++) {
     let even = v128.load(columns + pair * 32);
     let odd = v128.load(columns + pair * 32, 16);
-    if (levels !== Levels.Symmetric) {
+    if (!isCentred(levels)) {
       even = f32x4.sub(even, centre);
       odd = f32x4.sub(odd, centre);
     }
@@ -133,11 +138,11 @@ export function loadSubBlock(
     const out = sub.pairs + pair * PAIR_BYTES;
     v128.store(out, scaled);
     v128.store(out, weight, 16);
-    if (levels !== Levels.Symmetric) {
+    if (!isCentred(levels)) {
       totalWeight = i32x4.add(totalWeight, i32x4.dot_i16x8_s(weight, one));
       weightedSum = i32x4.add(weightedSum, i32x4.dot_i16x8_s(weight, scaled));
     }
   }
   sub.totalWeight = f32x4.convert_i32x4_s(totalWeight);
-  sub.mean = levels === Levels.Symmetric ? zeros() : f32x4.div(f32x4.convert_i32x4_s(weightedSum), sub.totalWeight);
+  sub.mean = isCentred(levels) ? zeros() : f32x4.div(f32x4.convert_i32x4_s(weightedSum), sub.totalWeight);
 }

@@ -3,7 +3,8 @@
 //   error = spread * (step - bestStep)^2 + totalWeight * (step * meanCode + offset - mean)^2 - explained
 // up to a constant. Steps are in scaled values (see sub-block.ts) and codes are centred on zero.
 import { clamp, mulFraction, roundToPairs, splat, zeros } from '../simd';
-import { FULL_SCALE, Levels, PAIR_BYTES, SubBlock } from './sub-block';
+import { FULL_SCALE, isCentred, Levels, PAIR_BYTES, SubBlock } from './sub-block';
+import { nearestUneven, unevenLevels } from './uneven';
 
 @unmanaged
 export class Trial {
@@ -43,16 +44,17 @@ export function runTrial(
   for (let pair = sub.pairs; pair < end; pair += PAIR_BYTES) {
     const value = v128.load(pair);
     const weight = v128.load(pair, 16);
-    const shifted = levels === Levels.Symmetric ? value : i16x8.add(value, shift);
-    const code = i16x8.min_s(i16x8.max_s(mulFraction(shifted, gain), lowest), highest);
+    const shifted = isCentred(levels) ? value : i16x8.add(value, shift);
+    let code = i16x8.min_s(i16x8.max_s(mulFraction(shifted, gain), lowest), highest);
+    if (levels === Levels.Uneven) code = i16x8.shr_s(i16x8.shl(unevenLevels(nearestUneven(code)), 8), 8);
     const weighted = i16x8.mul(weight, code);
     sumCodeCode = i32x4.add(sumCodeCode, i32x4.dot_i16x8_s(weighted, code));
     sumCodeValue = i32x4.add(sumCodeValue, i32x4.dot_i16x8_s(weighted, value));
-    if (levels !== Levels.Symmetric) sumCode = i32x4.add(sumCode, i32x4.dot_i16x8_s(weight, code));
+    if (!isCentred(levels)) sumCode = i32x4.add(sumCode, i32x4.dot_i16x8_s(weight, code));
   }
   let spread = f32x4.convert_i32x4_s(sumCodeCode);
   let covariance = f32x4.convert_i32x4_s(sumCodeValue);
-  if (levels !== Levels.Symmetric) {
+  if (!isCentred(levels)) {
     const total = f32x4.convert_i32x4_s(sumCode);
     const meanCode = f32x4.div(total, sub.totalWeight);
     spread = f32x4.sub(spread, f32x4.mul(total, meanCode));
@@ -95,9 +97,11 @@ export function planOpenings(count: i32, least: f32, most: f32, bits: i32, level
     const below = half + least + ((most - least) * (<f32>index + 0.5)) / <f32>count;
     // Golden-ratio steps for the upper end spread the pairs of overhangs evenly over their square.
     const turn = <f32>index * 0.618034 + 0.5;
-    const above = levels === Levels.Symmetric ? below : half - 1 + least + (most - least) * (turn - floor(turn));
+    const above = isCentred(levels) ? below : half - 1 + least + (most - least) * (turn - floor(turn));
     const gain = nearest(((above + below) * 16384) / FULL_SCALE);
-    v128.store(openings + index * 32, i16x8.splat(<i16>gain));
+    // Uneven levels differ on their two sides, so every other opening lays the weights the other way round.
+    const isTurned = levels === Levels.Uneven && index % 2 === 1;
+    v128.store(openings + index * 32, i16x8.splat(<i16>(isTurned ? gain * -0.92 : gain)));
     v128.store(openings + index * 32, i16x8.splat(<i16>nearest(((above - below) * 16384) / gain)), 16);
   }
   openingCount = count;
@@ -121,7 +125,7 @@ export function runOpenings(best: Trial, sub: SubBlock, size: i32, bits: i32, le
     explained = f32x4.pmax(explained, trial.explained);
     bestStep = v128.bitselect(trial.bestStep, bestStep, better);
     spread = v128.bitselect(trial.spread, spread, better);
-    if (levels !== Levels.Symmetric) meanCode = v128.bitselect(trial.meanCode, meanCode, better);
+    if (!isCentred(levels)) meanCode = v128.bitselect(trial.meanCode, meanCode, better);
   }
   best.explained = explained;
   best.bestStep = bestStep;

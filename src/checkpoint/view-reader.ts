@@ -4,7 +4,7 @@ import { byteLength, TYPES } from '../codecs/types.ts';
 import { roundUp } from '../runtime/sizes.ts';
 import { type StoredView, sizeOf, type View, type ViewKind, type ViewOf } from './view.ts';
 import { readCodes } from './views/codes.ts';
-import { readCropped, readInterleaved, readStacked, readTransposed } from './views/rearranged.ts';
+import { readCropped, readPicked, readStacked, readTransposed } from './views/rearranged.ts';
 import { readGathered, readLookedUp, readScaled } from './views/scaled.ts';
 
 /** Fills `into` with the bytes at an offset of an input. */
@@ -41,7 +41,8 @@ const READERS: { [Kind in ViewKind]: Read<Kind> } = {
   reshaped: (reader, { of }, start, count, out) => reader.read(of, start, count, out),
   cropped: readCropped,
   transposed: readTransposed,
-  interleaved: readInterleaved,
+  sliced: (reader, { of, firstRow }, start, count, out) => reader.read(of, firstRow * of.columns + start, count, out),
+  picked: readPicked,
   stacked: readStacked,
   codes: readCodes,
   scaled: readScaled,
@@ -52,6 +53,11 @@ const READERS: { [Kind in ViewKind]: Read<Kind> } = {
     await reader.read(of, start, count, out);
     reader.kernels.exports.rotateRuns(out, count, size);
   },
+  async negatedExp(reader, { of }, start, count, out) {
+    await reader.read(of, start, count, out);
+    const values = reader.kernels.floats(out, count);
+    values.set(values.map((value) => -Math.exp(value)));
+  },
   async rounded(reader, { of, type }, start, count, out) {
     await reader.read(of, start, count, out);
     roundFloats(reader.kernels, type, out, count);
@@ -61,7 +67,9 @@ const READERS: { [Kind in ViewKind]: Read<Kind> } = {
 /** The multiple that a view's reader needs `start` and `count` to be. */
 function grainOf(view: View): number {
   if (view.kind === 'stored') return TYPES[view.type].blockSize;
-  return ['values', 'reshaped', 'stacked', 'codes', 'scaled', 'rounded'].includes(view.kind) ? 1 : view.columns;
+  return ['values', 'reshaped', 'sliced', 'stacked', 'codes', 'scaled', 'rounded'].includes(view.kind)
+    ? 1
+    : view.columns;
 }
 
 /** Turns views into floats in the kernels' memory. */

@@ -1,6 +1,6 @@
 import type { NumberFormat } from '../codecs/numbers.ts';
 import type { Packing } from '../codecs/packing.ts';
-import type { FloatType, TypeName } from '../codecs/types.ts';
+import { byteLength, type FloatType, type TypeName } from '../codecs/types.ts';
 import type { StoredTensor } from '../formats/stored-tensor.ts';
 import { product } from '../runtime/sizes.ts';
 
@@ -13,8 +13,10 @@ interface Variants {
   /** The first columns of each row. */
   cropped: { of: View };
   transposed: { of: View };
-  /** In each group of rows, the first half and the second half take turns; or, with `undo`, the reverse. */
-  interleaved: { of: View; group: number; undo: boolean };
+  /** Some rows from `firstRow` on. */
+  sliced: { of: View; firstRow: number };
+  /** Of every `group` rows, those that `order` lists. */
+  picked: { of: View; group: number; order: number[] };
   /** Views of one size, one after another. */
   stacked: { parts: View[] };
   /** Packed codes as their values. `of` holds the bytes: stored, or 32-bit words transposed. */
@@ -36,6 +38,7 @@ interface Variants {
   lowRank: { of: View; up: View; down: View; factor: number };
   /** Runs of `size` values times a Hadamard matrix. */
   rotated: { of: View; size: number };
+  negatedExp: { of: View };
   rounded: { of: View; type: FloatType };
 }
 
@@ -83,8 +86,36 @@ export function transposed(of: View): View {
   return of.kind === 'transposed' ? of.of : { kind: 'transposed', rows: of.columns, columns: of.rows, of };
 }
 
-export function interleaved(of: View, group: number, undo = false): View {
-  return derived('interleaved', of, { group, undo });
+export function sliced(of: View, firstRow: number, rows: number): View {
+  if (rows === of.rows) return of;
+  if (of.kind === 'stored') return { ...of, rows, offset: of.offset + byteLength(of.type, firstRow * of.columns) };
+  const whole = of.kind === 'stacked' && rows * of.parts.length === of.rows && of.parts[firstRow / rows];
+  return whole || { kind: 'sliced', rows, columns: of.columns, of, firstRow };
+}
+
+export function picked(of: View, group: number, order: number[]): View {
+  return { kind: 'picked', rows: (of.rows / group) * order.length, columns: of.columns, of, group, order };
+}
+
+/** The row of its source that a picked view's row comes from. */
+export const pickedRow = ({ group, order }: ViewOf<'picked'>, row: number) =>
+  Math.floor(row / order.length) * group + (order[row % order.length] as number);
+
+export function stacked(parts: View[]): View {
+  const [first] = parts as [View];
+  return parts.length === 1
+    ? first
+    : { kind: 'stacked', rows: first.rows * parts.length, columns: first.columns, parts };
+}
+
+/** `of * factor + offset`. */
+export function affine(of: View, factor: number, offset?: number): View {
+  const constant = (value: number) => valuesView(Float32Array.of(value));
+  return derived('scaled', of, {
+    scales: constant(factor),
+    offsets: offset === undefined ? undefined : constant(offset),
+    block: [of.rows, of.columns],
+  });
 }
 
 /** The view and all that it is made from, the bulk of its data first. */

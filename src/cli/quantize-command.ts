@@ -9,6 +9,8 @@ function number(text: string): number {
   return Number(text);
 }
 
+const append = (text: string, earlier: string[] = []) => [...earlier, text];
+
 /** A value is JSON, or else plain text. A field alone is true. */
 function addSetting(text: string, settings: Record<string, unknown> = {}): Record<string, unknown> {
   const [, field = '', value = 'true'] = /^([^=]*)(?:=(.*))?$/s.exec(text) ?? [];
@@ -54,7 +56,7 @@ export function addQuantizeCommand(program: Command): void {
     .argument('<source>', 'a folder, a safetensors, PyTorch or GGUF file, or a Hub id: owner/name[@revision][:file]')
     .requiredOption(
       '--to <targets>',
-      `one or more, with commas, of: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, sdnq:TYPE (uint4, int8, …), hf:bf16, hf:f16, hf:f32`,
+      `one or more, with commas, of: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, copy, sdnq:TYPE (uint4, int8, …), hf:bf16, hf:f16, hf:f32`,
     )
     .option('-o, --output <path>', 'the file or folder to write (default: the current folder)')
     .option('--lora <adapter>', 'merge this PEFT adapter, a folder or a Hub id, on the way')
@@ -66,9 +68,27 @@ export function addQuantizeCommand(program: Command): void {
     .option('--json', 'print the result as one JSON document')
     .optionsGroup('For GGUF:')
     .option('--imatrix <file>', "llama.cpp's importance matrix, as GGUF or .dat")
+    .option('--no-mmproj', "leave out a vision model's projector file")
+    .option('--family <name>', "llama.cpp's name for an architecture whose class is not recognised")
+    .option('--drop-tensors <pattern>', 'leave out checkpoint tensors whose names match')
     .option('--pre-tokenizer <name>', "llama.cpp's name for splitting rules that are not recognised")
     .option('--allow-requantize', 'accept a GGUF source that is already quantized')
     .option('--strict', 'refuse to fall back to a larger type where a width does not suit the preset')
+    .option('--pure', "give every matrix the preset's base type")
+    .option(
+      '--tensor-type <pattern=type>',
+      'the type of tensors whose names match, as in attn_q=q8_0; repeatable',
+      append,
+    )
+    .option('--tensor-type-file <file>', 'more of those, with white space between them')
+    .option('--output-tensor-type <type>', 'the type of the output head')
+    .option('--token-embedding-type <type>', 'the type of the token embedding')
+    .option('--leave-output-tensor', "leave output.weight in the source's type")
+    .option('--include-weights <name>', 'use the importance matrix only for such tensors; repeatable', append)
+    .option('--exclude-weights <name>', 'do not use it for such tensors; repeatable', append)
+    .option('--override-kv <key=type:value>', 'set metadata, as an int, float, bool or str; repeatable', append)
+    .option('--prune-layers <list>', 'leave out these layers, as in 20,21', (list) => list.split(',').map(number))
+    .option('--keep-split', "keep a split GGUF source's parts")
     .optionsGroup('For SDNQ:')
     .option(
       '--group-size <count>',

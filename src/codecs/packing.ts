@@ -1,4 +1,5 @@
 // Where the bits of each code lie, for every packed format. One table-driven kernel moves them all.
+import { range } from '../runtime/sizes.ts';
 import type { Kernels } from './kernels.ts';
 
 /**
@@ -15,8 +16,6 @@ export interface Packing {
 
 /** `width` bits of a code, from its bit `from`. A piece without a code is unused space. */
 type Piece = [code: number, from: number, width: number];
-
-const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 
 /** SDNQ's runs, in order of their bits: each word starts with a whole code, and the last codes fill the gaps. */
 function sdnqPieces(bits: number): Piece[] {

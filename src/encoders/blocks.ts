@@ -15,15 +15,18 @@ export interface BlockEncoding {
   importance?: Importance | undefined;
 }
 
+const isGrid = (type: TypeName) => /^IQ[123]/.test(type);
+
 export const blocks: EncodingKind<BlockEncoding> = {
   label: ({ type }) => type,
   parts: ({ type }, { rows, columns }) => [{ bytes: byteLength(type, rows * columns) }],
   rowMultiple: ({ type }) => (isQuantized(type) ? 4 : 1),
   takesWhole: () => false,
   extraMemory: () => 0,
-  tolerance: ({ type }) => ({
-    relative: TYPES[type].errorLimit ?? 0,
-    smallestStep: isQuantized(type) ? 1e-6 : type === 'F32' ? 0 : 6e-8,
+  tolerance: ({ type, importance }) => ({
+    // A grid type has so few bits that serving the important columns can cost the others more than their size.
+    relative: (TYPES[type].errorLimit ?? 0) * (importance && isGrid(type) ? 2 : 1),
+    smallestStep: isGrid(type) ? 1e-5 : isQuantized(type) ? 1e-6 : type === 'F32' ? 0 : 6e-8,
     overflows: isQuantized(type) ? `${type}'s F16 scales` : type,
   }),
   create({ type, copies, importance }, { reader, shape: { columns }, firstRow, stripRows, parts }) {

@@ -53,7 +53,9 @@ export class Filler {
   async fill(works: readonly Work[], pending: readonly PendingTile[]): Promise<void> {
     const total = sum(works, ({ view }) => view.rows * view.columns);
     this.#advance = progressMeter('writing', total, total - sum(pending, weightsIn), this.#context);
-    const byInput = Map.groupBy(pending, ({ work }) => work.location);
+    const byInput = Map.groupBy(pending, (tile) =>
+      this.#streamed.length > 0 ? sourceSpan(tile.work, tile).location : '',
+    );
     const timer = setInterval(() => this.#startCommit(), COMMIT_EVERY_MS);
     try {
       this.#ledger.recall();
@@ -80,8 +82,8 @@ export class Filler {
     if (tiles.length === 0 && this.#ledger.isVerified(file)) return;
     await this.#waitUntil(0);
     try {
-      for (const tile of tiles) {
-        const { start, end } = sourceSpan(tile.work, tile);
+      const located = tiles.map((tile) => ({ tile, ...sourceSpan(tile.work, tile) }));
+      for (const { tile, start, end } of located.sort((a, b) => a.start - b.start)) {
         await file.advance(end, end - Math.min(start, ...this.#running.values()));
         await this.#start(tile, start);
       }

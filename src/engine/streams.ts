@@ -1,33 +1,60 @@
-import { originsOf, type StoredView, sizeOf, type View } from '../checkpoint/view.ts';
+import { hasTransposed, originsOf, pickedRow, sizeOf, type View } from '../checkpoint/view.ts';
 import { byteLength } from '../codecs/types.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { CHUNK_BYTES, CHUNKS_AHEAD, isStreamed, type StreamedFile } from '../io/streamed-file.ts';
 import { modelError } from '../runtime/errors.ts';
-import { formatSize, MiB } from '../runtime/sizes.ts';
+import { MiB, range } from '../runtime/sizes.ts';
 import type { Draft } from './draft.ts';
 import type { PageRecord } from './journal.ts';
-import type { Tile, Work } from './tiles.ts';
+import { type Tile, tilesOf, type Work } from './tiles.ts';
 
 /** The most of one tensor that is held while it streams. GPT-2 XL's largest is 41 MB. */
 const LARGEST_HELD = 128 * MiB;
 
-const bytesOf = (origin: StoredView) => byteLength(origin.type, sizeOf(origin));
+interface SourceSpan {
+  location: string;
+  start: number;
+  end: number;
+}
 
-/** Whether the bulk of a view's data is read by columns. */
-function isReadAcross(view: View): boolean {
-  return view.kind === 'transposed' || ('of' in view && isReadAcross(view.of));
+/** Where the bulk of the data behind some of a view's values lies. */
+function locate(view: View, from: number, to: number): SourceSpan {
+  switch (view.kind) {
+    case 'values':
+      return { location: '', start: 0, end: 0 };
+    case 'stored': {
+      const at = (value: number) => view.offset + Math.ceil(byteLength(view.type, value));
+      return { location: view.location, start: at(from), end: at(to) };
+    }
+    case 'transposed':
+      return locate(view.of, 0, sizeOf(view));
+    case 'sliced':
+      return locate(view.of, from + view.firstRow * view.columns, to + view.firstRow * view.columns);
+    case 'stacked': {
+      const size = sizeOf(view) / view.parts.length;
+      return locate(
+        view.parts[Math.floor(from / size)] as View,
+        from % size,
+        Math.min(size, (from % size) + to - from),
+      );
+    }
+    case 'picked': {
+      const first = Math.floor(from / view.columns);
+      const rows = range(Math.ceil(to / view.columns) - first).map((row) => pickedRow(view, first + row));
+      const [low, high] = [rows.reduce((a, b) => Math.min(a, b)), rows.reduce((a, b) => Math.max(a, b))];
+      return locate(view.of, low * view.columns, (high + 1) * view.columns);
+    }
+    default: {
+      const ratio = sizeOf(view.of) / sizeOf(view);
+      return locate(view.of, Math.floor(from * ratio), Math.ceil(to * ratio));
+    }
+  }
 }
 
 /** About which source bytes a tile reads. A read outside them still works, but is fetched a second time. */
-export function sourceSpan({ view, offset, isOneTile }: Work, tile: Tile): { start: number; end: number } {
-  const bytes = bytesOf(originsOf(view)[0] as StoredView);
-  if (isOneTile && bytes > LARGEST_HELD) return { start: offset, end: offset };
-  const group = isReadAcross(view) ? view.rows : view.kind === 'interleaved' ? view.group : 1;
-  const at = (row: number) => offset + Math.ceil((bytes / view.rows) * Math.min(row, view.rows));
-  return {
-    start: at(Math.floor(tile.firstRow / group) * group),
-    end: at(Math.ceil((tile.firstRow + tile.rows) / group) * group),
-  };
+export function sourceSpan({ view }: Work, { firstRow, rows }: Tile): SourceSpan {
+  const span = locate(view, firstRow * view.columns, (firstRow + rows) * view.columns);
+  return span.end - span.start > LARGEST_HELD ? { ...span, end: span.start } : span;
 }
 
 /** The streamed inputs that any tile reads from, in the order of their first use. */
@@ -43,17 +70,18 @@ export function streamMemory(
 ): { shared: number; perTile: number } {
   const streamed = new Set(streamedInputs(works, inputs).map(({ location }) => location));
   let [heldOnce, perTile] = [0, CHUNK_BYTES];
-  for (const { view, sinks, location, isOneTile } of works) {
-    if (!streamed.has(location)) continue;
-    const bytes = bytesOf(originsOf(view)[0] as StoredView);
-    if (isReadAcross(view) && bytes > LARGEST_HELD) {
-      throw modelError(
-        `Tensor ${sinks[0]?.tensor.name} is ${formatSize(bytes)} and must be transposed; the limit for that while ` +
-          'streaming is 128 MiB. Download the model first.',
-      );
+  for (const work of streamed.size > 0 ? works : []) {
+    for (const tile of tilesOf(work)) {
+      const { location, start, end } = sourceSpan(work, tile);
+      if (!streamed.has(location)) continue;
+      if (start === end && hasTransposed(work.view)) {
+        throw modelError(
+          `Tensor ${work.sinks[0]?.tensor.name} must be transposed, and the limit for that while streaming is 128 MiB. Download the model first.`,
+        );
+      }
+      if (work.isOneTile) perTile = Math.max(perTile, end - start);
+      else heldOnce = Math.max(heldOnce, end - start - CHUNK_BYTES);
     }
-    if (isReadAcross(view)) heldOnce = Math.max(heldOnce, bytes);
-    if (isOneTile && bytes <= LARGEST_HELD) perTile = Math.max(perTile, bytes);
   }
   // Spent chunks linger until the collector next runs, which it does after about 64 MiB of them.
   return streamed.size === 0

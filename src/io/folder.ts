@@ -48,7 +48,9 @@ export class Folder {
   }
 }
 
-/** A folder's files, and those of the subfolders that are part of a model: a pipeline's components, and templates. */
+export const MODEL_SUBFOLDER = /^(additional_chat_templates|\d+_Pooling)(\/|$)/;
+
+/** A folder's files, and those of the subfolders that are part of a model: a pipeline's components, templates, pooling. */
 export function localFolder(path: string): Folder {
   // macOS leaves a ._ twin beside each file that it copies to a foreign disk.
   const visible = (folder: string) => readdirSync(folder).filter((name) => !name.startsWith('._'));
@@ -56,7 +58,7 @@ export function localFolder(path: string): Folder {
   const isPipeline = own.some((name) => name.toLowerCase() === 'model_index.json');
   const names = own.flatMap((name) => {
     if (!statSync(join(path, name), { throwIfNoEntry: false })?.isDirectory()) return [name];
-    const belongs = isPipeline ? !name.startsWith('.') : name === 'additional_chat_templates';
+    const belongs = isPipeline ? !name.startsWith('.') : MODEL_SUBFOLDER.test(name);
     return belongs ? visible(join(path, name)).map((inner) => `${name}/${inner}`) : [];
   });
   return new Folder(path, names, (name) => new LocalFile(join(path, name), name));

@@ -50,7 +50,7 @@ export function localPlace(path: string): Place {
   return {
     folder: localFolder(folder),
     file: isFolder ? undefined : basename(path),
-    name: cachedName ?? basename(folder),
+    name: cachedName ?? (basename(folder) || 'model'),
   };
 }
 

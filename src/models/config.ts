@@ -15,7 +15,11 @@ export class Config {
   readonly location: string;
   readonly #fields: Record<string, unknown>;
 
-  constructor(fields: Record<string, unknown>, location: string) {
+  /** It is the text side of a larger model's config. */
+  readonly isInner: boolean;
+
+  constructor(fields: Record<string, unknown>, location: string, isInner = false) {
+    this.isInner = isInner;
     // Python writes None for a field that is left at its default.
     this.#fields = Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== null));
     this.location = location;
@@ -23,6 +27,30 @@ export class Config {
 
   read<Shape extends z.ZodRawShape>(shape: Shape): z.infer<z.ZodObject<Shape>> {
     return checkShape(this.#fields, z.object(shape), this.location);
+  }
+
+  withDefaults(defaults: Record<string, unknown>): Config {
+    return new Config({ ...defaults, ...this.#fields }, this.location, this.isInner);
+  }
+
+  /** The config under a key, which is empty if there is none. */
+  inner(key: string): Config {
+    return new Config(
+      this.read({ [key]: z.record(z.string(), z.unknown()).default({}) })[key] ?? {},
+      `${this.location} (${key})`,
+    );
+  }
+
+  /** `text_config` laid over the rest. */
+  textSide(): Config {
+    if (!this.#fields.text_config) return this;
+    return new Config({ ...this.#fields, ...this.inner('text_config').#fields }, this.location, true);
+  }
+
+  /** For a setting that llama.cpp has built in. `usual` is what transformers takes if the config is silent. */
+  require<T>(field: string, expected: T, usual: T): void {
+    const found = this.#fields[field] ?? usual;
+    if (found !== expected) throw this.unsupported(field, found, JSON.stringify(expected));
   }
 
   /** The error for a setting that the output cannot express. */

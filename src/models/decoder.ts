@@ -1,41 +1,32 @@
 // The decoder that most families are a variation of: RMS norms, rotary attention and a gated MLP.
 import { z } from 'zod';
 import { gguf } from '../formats/gguf/values.ts';
+import { range } from '../runtime/sizes.ts';
 import { type Config, count, layerCount } from './config.ts';
-import { type Description, forEachLayer, type GgufFacts, type TensorRule } from './family.ts';
-import { describeRope, ropeConfig } from './rope.ts';
+import type { Description, GgufFacts, Keys, ShapeOf } from './family.ts';
+import { describeRope, type RopeAbilities, ropeConfig } from './rope.ts';
+import { bias, optional, PLUS_ONE, pairingRotary, type TensorRule, under, weight } from './rules.ts';
+import { describeWindows } from './windows.ts';
 
-/** Where a family departs from the plain decoder. */
-export interface Variation {
-  /** transformers' default for the context. */
-  context: number;
-  /** transformers' default for the head size, when that is not width over heads. */
-  headSize?: number;
-  /** llama.cpp runs it with adjacent rotary pairs, and takes Llama 3's rope scaling. */
-  interleavedRope?: boolean;
-  /** The projections that llama.cpp can add a bias to. */
-  biases?: 'qkv' | 'all';
-  /** Each head's query and key pass through a norm. */
-  headNorms?: boolean;
-}
-
-function readSizes(config: Config, variation: Variation) {
+/** `defaults` are those of the family's class in transformers, which a config may leave out. */
+export function readDecoder(stated: Config, shapeOf: ShapeOf, defaults: Record<string, unknown>) {
+  const config = stated.withDefaults(defaults);
   const fields = config.read({
     hidden_size: count,
     intermediate_size: count,
     num_hidden_layers: layerCount,
-    num_attention_heads: count,
-    num_key_value_heads: count.optional(),
+    num_attention_heads: count.max(4096),
+    num_key_value_heads: count.max(4096).optional(),
     head_dim: count.max(4096).optional(),
-    max_position_embeddings: count.default(variation.context),
+    max_position_embeddings: count,
     rms_norm_eps: z.number().positive().default(1e-6),
-    hidden_act: z.string().default('silu'),
   });
-  const { hidden_size: width, num_attention_heads: heads, hidden_act: activation } = fields;
-  if (activation !== 'silu' && activation !== 'swish') throw config.unsupported('hidden_act', activation, 'silu');
-  const headSize = fields.head_dim ?? variation.headSize ?? Math.floor(width / heads);
-  if (headSize % 2 !== 0) throw config.unsupported('head_dim', headSize, 'an even head size');
+  const { hidden_size: width, num_attention_heads: heads } = fields;
+  const headSize = fields.head_dim ?? Math.floor(width / heads);
+  if (headSize % 2 !== 0 || headSize > 4096) throw config.unsupported('head_dim', headSize, 'an even head size');
   return {
+    config,
+    shapeOf,
     width,
     heads,
     headSize,
@@ -47,75 +38,139 @@ function readSizes(config: Config, variation: Variation) {
   };
 }
 
-function layerRules(sizes: ReturnType<typeof readSizes>, variation: Variation): TensorRule[] {
-  const { width, heads, keyHeads, headSize, innerWidth } = sizes;
-  const interleave = variation.interleavedRope ? headSize : undefined;
-  const norm = (name: string, source: string, size: number) => ({
-    name: `${name}.weight`,
-    source: `${source}.weight`,
-    shape: [size],
-  });
-  const linear = (name: string, source: string, rows: number, columns: number, interleave?: number): TensorRule[] => {
-    const weight = { name: `${name}.weight`, source: `${source}.weight`, shape: [rows, columns], interleave };
-    const takesBias = variation.biases === 'all' || (variation.biases === 'qkv' && /^attn_[qkv]$/.test(name));
-    return takesBias
-      ? [weight, { name: `${name}.bias`, source: `${source}.bias`, shape: [rows], interleave, optional: true }]
-      : [weight];
+export type Decoder = ReturnType<typeof readDecoder>;
+
+/** The decoder as one layer sees it: `shapeOf` takes names within the layer. */
+export type Layer = Decoder & { index: number };
+
+export interface AttentionTraits {
+  /** llama.cpp runs it with adjacent rotary pairs. */
+  pairsRotary?: boolean;
+  /** The projections that llama.cpp can add a bias to. */
+  biases?: 'qkv' | 'all';
+  /** Each head's query and key pass through a norm. */
+  headNorms?: boolean;
+}
+
+/** Where a family departs from the plain decoder. */
+export interface Variation extends AttentionTraits {
+  tied?: Description['tied'];
+  activation?: 'silu' | 'gelu';
+  rope?: RopeAbilities;
+  /** All layers have a sliding window but the last of every so many. */
+  windowPeriod?: number | 'any';
+  /** The checkpoint's name for each norm of a layer but the first. */
+  norms?: Record<string, string>;
+  /** Norms store their gain less one. */
+  offsetNorms?: boolean;
+  attention?(layer: Layer): TensorRule[];
+  feedForward?(layer: Layer): TensorRule[];
+  /** Where the checkpoint keeps a layer that predicts the token after next, and its own tensors by their full names. */
+  nextToken?: { source: string; tensors: TensorRule[] } | undefined;
+  tensors?: TensorRule[];
+  keys?: Keys;
+}
+
+export function attention({ width, heads, keyHeads, headSize }: Decoder, traits: AttentionTraits): TensorRule[] {
+  const project = (side: string, rows: number): TensorRule[] => {
+    const [name, source] = [`attn_${side}`, `self_attn.${side}_proj`];
+    const change = (columns: number) =>
+      traits.pairsRotary && side !== 'v' ? pairingRotary(headSize, columns) : undefined;
+    return [
+      weight(name, source, [rows, width], change(width)),
+      ...(traits.biases ? [optional(bias(name, source, rows, change(1)))] : []),
+    ];
   };
   return [
-    norm('attn_norm', 'input_layernorm', width),
-    ...linear('attn_q', 'self_attn.q_proj', heads * headSize, width, interleave),
-    ...linear('attn_k', 'self_attn.k_proj', keyHeads * headSize, width, interleave),
-    ...linear('attn_v', 'self_attn.v_proj', keyHeads * headSize, width),
-    ...linear('attn_output', 'self_attn.o_proj', width, heads * headSize),
-    ...(variation.headNorms
-      ? ['q', 'k'].map((side) => norm(`attn_${side}_norm`, `self_attn.${side}_norm`, headSize))
+    ...project('q', heads * headSize),
+    ...project('k', keyHeads * headSize),
+    ...project('v', keyHeads * headSize),
+    weight('attn_output', 'self_attn.o_proj', [width, heads * headSize]),
+    ...(traits.biases === 'all' ? [optional(bias('attn_output', 'self_attn.o_proj', width))] : []),
+    ...(traits.headNorms
+      ? ['q', 'k'].map((side) => weight(`attn_${side}_norm`, `self_attn.${side}_norm`, [headSize]))
       : []),
-    norm('ffn_norm', 'post_attention_layernorm', width),
-    ...linear('ffn_gate', 'mlp.gate_proj', innerWidth, width),
-    ...linear('ffn_up', 'mlp.up_proj', innerWidth, width),
-    ...linear('ffn_down', 'mlp.down_proj', width, innerWidth),
   ];
 }
 
-/** llama.cpp attends to the whole context in these families, which is the same model only within the window. */
-function windowNotices(config: Config, context: number): string[] {
-  const { sliding_window: window, use_sliding_window: windowed } = config.read({
-    sliding_window: count.optional(),
-    use_sliding_window: z.boolean().default(true),
+/** `suffix` follows each GGUF name, as for a shared expert. */
+export function gatedMlp(
+  width: number,
+  innerWidth: number,
+  source = 'mlp',
+  suffix = '',
+  takesBias = false,
+): TensorRule[] {
+  return ['gate', 'up', 'down'].flatMap((role) => {
+    const [name, path] = [`ffn_${role}${suffix}`, `${source}.${role}_proj`];
+    const [rows, columns] = role === 'down' ? [width, innerWidth] : [innerWidth, width];
+    return [weight(name, path, [rows, columns]), ...(takesBias ? [optional(bias(name, path, rows))] : [])];
   });
-  if (!windowed || !window || window >= context) return [];
-  return [`llama.cpp has no sliding window for this family, so past ${window} tokens it departs from the original.`];
 }
 
-export function describeDecoder(config: Config, variation: Variation): Description {
-  const sizes = readSizes(config, variation);
-  const { width, headSize, layers, context } = sizes;
-  const rope = describeRope(config, headSize, context, variation.interleavedRope ?? false);
+function layerRules(decoder: Decoder, variation: Variation, index: number, source: string): TensorRule[] {
+  const layer = { ...decoder, index, shapeOf: (name: string) => decoder.shapeOf(`${source}.${name}`) };
+  const { norms = { ffn_norm: 'post_attention_layernorm' } } = variation;
+  return under(`blk.${index}`, source, [
+    ...Object.entries({ attn_norm: 'input_layernorm', ...norms }).map(([name, path]) =>
+      weight(name, path, [layer.width]),
+    ),
+    ...(variation.attention?.(layer) ?? attention(layer, variation)),
+    ...(variation.feedForward?.(layer) ??
+      gatedMlp(layer.width, layer.innerWidth, 'mlp', '', variation.biases === 'all')),
+  ]);
+}
+
+const ACTIVATIONS = { silu: /^(silu|swish)$/, gelu: /^gelu/ };
+
+export function describeDecoder(decoder: Decoder, variation: Variation): Description {
+  const { config, width, headSize, layers, context } = decoder;
+  const { activation = 'silu', nextToken } = variation;
+  const stated = config.read({ hidden_act: z.string().optional(), hidden_activation: z.string().optional() });
+  const found = stated.hidden_activation ?? stated.hidden_act ?? activation;
+  if (!ACTIVATIONS[activation].test(found)) throw config.unsupported('hidden_act', found, activation);
+
+  const rope = describeRope(config, headSize, context, variation.rope ?? {});
+  const windows = describeWindows(decoder, variation.windowPeriod);
+  const tensors = [
+    weight('output_norm', 'norm', [width]),
+    ...range(layers).flatMap((index) => layerRules(decoder, variation, index, `layers.${index}`)),
+    ...(nextToken ? [...layerRules(decoder, variation, layers, nextToken.source), ...nextToken.tensors] : []),
+    ...(variation.tensors ?? []),
+  ];
+  const isOffset = ({ name }: TensorRule) => variation.offsetNorms && /(?<!ssm_)norm\.weight$/.test(name);
   return {
     keys: {
-      block_count: gguf.u32(layers),
+      block_count: gguf.u32(layers + (nextToken ? 1 : 0)),
+      nextn_predict_layers: nextToken && gguf.u32(1),
       context_length: gguf.u32(context),
       embedding_length: gguf.u32(width),
-      feed_forward_length: gguf.u32(sizes.innerWidth),
-      'attention.head_count': gguf.u32(sizes.heads),
-      'attention.head_count_kv': gguf.u32(sizes.keyHeads),
+      feed_forward_length: gguf.u32(decoder.innerWidth),
+      'attention.head_count': gguf.u32(decoder.heads),
+      'attention.head_count_kv': gguf.u32(decoder.keyHeads),
       'attention.key_length': gguf.u32(headSize),
       'attention.value_length': gguf.u32(headSize),
-      'attention.layer_norm_rms_epsilon': gguf.f32(sizes.epsilon),
-      'rope.dimension_count': gguf.u32(headSize),
+      'attention.layer_norm_rms_epsilon': gguf.f32(decoder.epsilon),
       ...rope.keys,
+      ...windows.keys,
+      ...variation.keys,
     },
     width,
     embedding: 'embed_tokens.weight',
-    tiedByDefault: false,
-    tensors: [
-      { name: 'output_norm.weight', source: 'norm.weight', shape: [width] },
-      ...forEachLayer(layers, 'layers', layerRules(sizes, variation)),
-    ],
+    tied: variation.tied ?? false,
+    tensors: tensors.map((rule) => (isOffset(rule) ? { ...rule, change: PLUS_ONE } : rule)),
+    ignored: (name) => name.endsWith('rotary_emb.inv_freq'),
     computed: rope.computed,
-    notices: windowNotices(config, context),
+    notices: windows.notices,
   };
+}
+
+/** For a config that promises a layer for the token after next, which transformers does not save again. */
+export function withMissingNextToken(description: Description, config: Config, field: string): Description {
+  const promised = config.read({ [field]: z.int().default(0) })[field];
+  if (!promised || description.keys.nextn_predict_layers) return description;
+  const notice = `config.json promises a multi-token-prediction layer (${field}) that the weights lack. The model is written without it.`;
+  return { ...description, notices: [...(description.notices ?? []), notice] };
 }
 
 export function decoderConfig(facts: GgufFacts): Record<string, unknown> {
@@ -132,8 +187,7 @@ export function decoderConfig(facts: GgufFacts): Record<string, unknown> {
     rms_norm_eps: key('attention.layer_norm_rms_epsilon'),
     attention_bias: has('blk.0.attn_output.bias') || undefined,
     mlp_bias: has('blk.0.ffn_down.bias') || undefined,
+    sliding_window: key('attention.sliding_window') || undefined,
     rope_parameters: ropeConfig(facts),
   };
 }
-
-export const ROTARY_BUFFERS = /\.rotary_emb\.inv_freq$/;

@@ -1,34 +1,27 @@
 import type { GgufValue } from '../formats/gguf/values.ts';
 import type { Config } from './config.ts';
+import type { TensorRule } from './rules.ts';
 
-/** One tensor of a family: what the checkpoint calls it, and what it becomes. */
-export interface TensorRule {
-  /** Its GGUF name. */
-  name: string;
-  /** Its checkpoint name, without the family's prefix. */
-  source: string;
-  /** Its shape in the checkpoint. */
-  shape: number[];
-  optional?: boolean;
-  /** It is stored [in, out]. */
-  transpose?: boolean;
-  /** Rotary pairs lie half a head of this size apart, and llama.cpp wants them adjacent. */
-  interleave?: number;
-}
+export type Keys = Record<string, GgufValue | undefined>;
+
+/** A checkpoint tensor's shape, by its name without the family's prefix. Families that have several layouts ask. */
+export type ShapeOf = (name: string) => number[] | undefined;
 
 export interface Description {
   /** Metadata, without the architecture's prefix. */
-  keys: Record<string, GgufValue | undefined>;
+  keys: Keys;
   /** The width of the token embedding and of the output head. */
   width: number;
   /** The checkpoint's name for the token embedding. */
   embedding: string;
-  /** Whether the output head is the embedding when the config does not say. */
-  tiedByDefault: boolean;
+  /** Whether the output head is the embedding when the config does not say; or always, in llama.cpp. */
+  tied: boolean | 'always';
   /** All but the embedding and the head. */
   tensors: TensorRule[];
+  /** Tensors that no runtime needs. */
+  ignored?: ((name: string) => boolean) | undefined;
   /** Vectors that come from the config instead of the weights. */
-  computed?: Record<string, Float32Array>;
+  computed?: Record<string, Float32Array> | undefined;
   notices?: string[];
 }
 
@@ -45,22 +38,9 @@ export interface Family {
   architecture: string;
   /** The transformers classes that it covers, by their `model_type`. */
   classes: Record<string, string[]>;
-  /** What a model with a head puts before its other tensors' names. */
-  prefix: string;
-  /** Buffers that old checkpoints carry and no runtime needs. */
-  ignored?: RegExp;
-  describe(config: Config): Description;
-  /** The reverse: the config's fields, for the first of `classes`. */
-  configOf(facts: GgufFacts): Record<string, unknown>;
-}
-
-/** The rules for `layers` layers, given those of one with its names relative to the layer. */
-export function forEachLayer(layers: number, sourcePrefix: string, rules: TensorRule[]): TensorRule[] {
-  return Array.from({ length: layers }, (_, layer) =>
-    rules.map((rule) => ({
-      ...rule,
-      name: `blk.${layer}.${rule.name}`,
-      source: `${sourcePrefix}.${layer}.${rule.source}`,
-    })),
-  ).flat();
+  /** What a model with a head puts before its other tensors' names. Default: `model.` */
+  prefix?: string;
+  describe(config: Config, shapeOf: ShapeOf): Description;
+  /** The reverse: the config's fields, for the first of `classes`. Undefined if the file is another family's. */
+  configOf?(facts: GgufFacts): Record<string, unknown> | undefined;
 }

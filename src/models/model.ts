@@ -1,27 +1,32 @@
 import { z } from 'zod';
 import { readFloats } from '../checkpoint/read-floats.ts';
-import { interleaved, reshaped, sizeOf, transposed, type View, valuesView } from '../checkpoint/view.ts';
-import { isPlainFloat } from '../codecs/types.ts';
+import { reshaped, sizeOf, stacked, type View, valuesView } from '../checkpoint/view.ts';
+import { type FloatType, isPlainFloat, type TypeName } from '../codecs/types.ts';
 import { gguf } from '../formats/gguf/values.ts';
 import type { InputFile } from '../io/input-file.ts';
-import { listOf, modelError } from '../runtime/errors.ts';
+import { modelError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
 import type { Weight, Weights } from '../sources/weight.ts';
 import { type Config, count } from './config.ts';
-import { familyOf } from './families/index.ts';
-import type { Description, Family, TensorRule } from './family.ts';
+import type { Description, Family, Keys } from './family.ts';
+import { pairRules, shapeAfter, type TensorRule } from './rules.ts';
 
 export interface ModelTensor {
   name: string;
   shape: number[];
   view: View;
+  /** What the checkpoint's own precision is kept in. */
+  floatType: FloatType;
+  /** A block type that holds its values exactly. */
+  exactType?: TypeName | undefined;
 }
 
 /** What a transformers checkpoint means, in llama.cpp's names and orientation. */
 export interface Model {
   architecture: string;
   config: Config;
-  keys: Description['keys'];
+  keys: Keys;
+  width: number;
   /** The number of rows in the embedding. */
   vocabularySize: number;
   tensors: ModelTensor[];
@@ -30,11 +35,18 @@ export interface Model {
 const HEAD = 'lm_head.weight';
 const COMPARED_VALUES = 1 << 14;
 
-function viewOf({ name, type, view, shape }: Weight, { transpose, interleave }: TensorRule): View {
-  if (!isPlainFloat(type))
-    throw modelError(`Tensor ${name} is ${type}, which cannot be decoded. Save the model as F32, F16 or BF16.`);
-  if (transpose) return transposed(view);
-  return interleave ? interleaved(reshaped(view, shape[1] ?? 1), interleave) : view;
+/** The tensors that `rules` make of `weights`, all of which they must account for. */
+export function applyRules(rules: TensorRule[], weights: Weights, subject: string): ModelTensor[] {
+  return pairRules(rules, weights, subject).map(({ rule, tensors }) => {
+    const opaque = tensors.find(({ type }) => !isPlainFloat(type));
+    if (opaque)
+      throw modelError(
+        `Tensor ${opaque.name} is ${opaque.type}, which cannot be decoded. Save the model as F32, F16 or BF16.`,
+      );
+    const [shape, whole] = [shapeAfter(rule), stacked(tensors.map(({ view }) => view))];
+    const view = reshaped(rule.change?.apply(whole) ?? whole, shape.at(-1) as number);
+    return { name: rule.name, shape, view, floatType: tensors[0].type as FloatType, exactType: tensors[0].exactType };
+  });
 }
 
 /** Tied checkpoints often carry the embedding twice. A head that was trained apart differs everywhere. */
@@ -52,17 +64,6 @@ async function looksIdentical(a: Weight, b: Weight, inputs: InputFile[]): Promis
   return true;
 }
 
-function withoutPrefix(weights: Weights, { prefix, ignored }: Family, label: string): Weights {
-  const unclaimed: Weights = new Map();
-  for (const [name, weight] of weights) {
-    if (ignored?.test(name)) continue;
-    const bare = name.startsWith(prefix) ? name.slice(prefix.length) : name;
-    if (unclaimed.has(bare)) throw modelError(`${label} holds both ${bare} and ${prefix}${bare}. Keep one of them.`);
-    unclaimed.set(bare, weight);
-  }
-  return unclaimed;
-}
-
 export function endRules({ embedding, width }: Description, vocabularySize: number, tied: boolean): TensorRule[] {
   const shape = [vocabularySize, width];
   return [
@@ -71,73 +72,55 @@ export function endRules({ embedding, width }: Description, vocabularySize: numb
   ];
 }
 
-/** Pairs each rule with its tensor. All that does not fit is reported at once. */
-export function pairRules<Tensor extends { name: string; shape: number[] }>(
-  rules: TensorRule[],
-  unclaimed: Map<string, Tensor>,
-  subject: string,
-) {
-  const missing: string[] = [];
-  const misshapen: string[] = [];
-  const pairs = rules.flatMap((rule) => {
-    const tensor = unclaimed.get(rule.source);
-    unclaimed.delete(rule.source);
-    if (!tensor && !rule.optional) missing.push(rule.source);
-    if (tensor && String(tensor.shape) !== String(rule.shape))
-      misshapen.push(`${tensor.name} is [${tensor.shape}], not [${rule.shape}]`);
-    return tensor ? [{ tensor, rule }] : [];
-  });
-  const unknown = [...unclaimed.values()].map(({ name }) => name);
-  const problems = Object.entries({ Missing: missing, 'Wrong shape': misshapen, Unknown: unknown }).filter(
-    ([, names]) => names.length > 0,
-  );
-  if (problems.length === 0) return pairs;
-  const lines = problems.map(([label, names]) => `\n  ${label}: ${listOf(names, 12)}`).join('');
-  throw modelError(`${subject}${lines}\nCheck that the config and every shard come from the same save.`);
-}
-
+/** `weights` go by their names without the family's prefix. */
 export async function readModel(
-  config: Config,
+  family: Family,
+  whole: Config,
   weights: Weights,
   label: string,
   inputs: InputFile[],
   context: Context,
 ): Promise<Model> {
-  const family = familyOf(config);
-  const fields = config.read({ vocab_size: count.optional(), tie_word_embeddings: z.boolean().optional() });
-  const description = family.describe(config);
-  const { keys, embedding, computed = {}, notices = [] } = description;
+  const config = whole.textSide();
+  const description = family.describe(config, (name) => weights.get(name)?.shape);
+  const { keys, width, embedding, ignored, computed = {}, notices = [] } = description;
   for (const notice of notices) notify(context, notice);
 
-  const unclaimed = withoutPrefix(weights, family, label);
+  const unclaimed = new Map(weights.entries().filter(([name]) => !ignored?.(name)));
   const head = unclaimed.get(HEAD);
-  const tied = fields.tie_word_embeddings ?? description.tiedByDefault;
+  // The two levels of a vision model's config often disagree on this, and then the head's presence decides.
+  const stated = [whole, config].flatMap(
+    (level) => level.read({ tie_word_embeddings: z.boolean().optional() }).tie_word_embeddings ?? [],
+  );
+  const tied = description.tied === 'always' || (stated.length > 0 ? stated.includes(true) : description.tied);
   // Saving a tied model may keep either of its two names.
   const table = tied && head ? unclaimed.getOrInsert(embedding, head) : unclaimed.get(embedding);
   if (tied && table && head && (await looksIdentical(table, head, inputs))) unclaimed.delete(HEAD);
-  const vocabularySize = (table ?? head)?.shape[0] ?? fields.vocab_size ?? 0;
-  if (fields.vocab_size !== undefined && fields.vocab_size !== vocabularySize) {
+  if (description.tied === 'always' && unclaimed.has(HEAD))
+    throw modelError(
+      `${label} has an output head apart from its embedding, which llama.cpp's ${family.architecture} cannot load.`,
+    );
+  const { vocab_size: promised } = config.read({ vocab_size: count.optional() });
+  const vocabularySize = (table ?? head)?.shape[0] ?? promised ?? 0;
+  if (promised !== undefined && promised !== vocabularySize)
     notify(
       context,
-      `config.json gives vocab_size ${fields.vocab_size}, but the embedding has ${vocabularySize} rows, which is what counts.`,
+      `config.json gives vocab_size ${promised}, but the embedding has ${vocabularySize} rows, which is what counts.`,
     );
-  }
+
   const subject = `The tensors of ${label} do not fit the ${family.architecture} model that its config describes.`;
-  const tensors = pairRules(
+  const tensors = applyRules(
     [...endRules(description, vocabularySize, tied), ...description.tensors],
     unclaimed,
     subject,
-  ).map(({ tensor, rule }) => ({
-    name: rule.name,
-    shape: rule.transpose ? rule.shape.toReversed() : rule.shape,
-    view: viewOf(tensor, rule),
-  }));
+  );
   for (const [name, values] of Object.entries(computed))
-    tensors.push({ name, shape: [values.length], view: valuesView(values) });
+    tensors.push({ name, shape: [values.length], view: valuesView(values), floatType: 'F32' });
   return {
     architecture: family.architecture,
     config,
     keys: { ...keys, vocab_size: gguf.u32(vocabularySize) },
+    width,
     vocabularySize,
     tensors,
   };

@@ -56,8 +56,8 @@ export function checkOptions(options: QuantizeOptions) {
 }
 
 /** With one target `output` is the output itself, unless the target is a file and `output` names a folder. */
-export function outputPath(output: string | undefined, modelName: string, suffix: string, targets: number): string {
+export function outputPath(output: string | undefined, name: string, targets: number): string {
   const namesFolder = (path: string) => /[\\/]$/.test(path) || statSync(path, { throwIfNoEntry: false })?.isDirectory();
-  const isItself = output && targets === 1 && !(suffix.endsWith('.gguf') && namesFolder(output));
-  return resolve(isItself ? output : join(output ?? '.', `${modelName || 'model'}-${suffix}`));
+  const isItself = output && targets === 1 && !(name.endsWith('.gguf') && namesFolder(output));
+  return resolve(isItself ? output : join(output ?? '.', name));
 }

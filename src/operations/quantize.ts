@@ -28,20 +28,20 @@ function planningMemory(source: Source, plans: OutputPlan[]): number {
 async function planAndRun(options: QuantizeOptions, context: Context, notices: Set<string>): Promise<QuantizeResult> {
   const { maxShardSize, threads, memory } = checkOptions(options);
   const targets = await targetsNamed(options.to, options, context);
-  if (/\.gguf$/i.test(options.output ?? '') && (targets.length > 1 || !targets[0]?.suffix.endsWith('.gguf'))) {
+  if (/\.gguf$/i.test(options.output ?? '') && (targets.length > 1 || !targets[0]?.isFile)) {
     throw usageError(`Here -o names a folder, and ${options.output} looks like a GGUF file.`);
   }
   await using resources = new AsyncDisposableStack();
   const source = await openSource(options.source, options.lora, context, resources);
 
+  const pathFor = (name: string) => outputPath(options.output, name, targets.length);
   const made = new Map<unknown, Promise<unknown>>();
   const planJob = async (measure: Planning['measure']) => {
     const shared = <T>(make: (planning: Planning) => Promise<T>) =>
       made.getOrInsertComputed(make, () => make(planning)) as Promise<T>;
-    const planning: Planning = { source, context, maxShardSize, measure, shared };
+    const planning: Planning = { source, context, pathFor, maxShardSize, measure, shared };
     const plans: OutputPlan[] = [];
-    for (const target of targets)
-      plans.push(await target.plan(outputPath(options.output, source.name, target.suffix, targets.length), planning));
+    for (const target of targets) plans.push(...(await target.plan(planning)));
     return new Job(plans, source.inputs(), {
       threads,
       memory,

@@ -24,6 +24,9 @@ export function roundUp(value: number, multiple: number): number {
   return Math.ceil(value / multiple) * multiple;
 }
 
+/** 0 up to, but not including, `count`. */
+export const range = (count: number) => Array.from({ length: count }, (_, index) => index);
+
 export function product(values: readonly number[]): number {
   return values.reduce((total, value) => total * value, 1);
 }

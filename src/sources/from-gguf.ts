@@ -1,13 +1,14 @@
 import type { Checkpoint } from '../checkpoint/checkpoint.ts';
 import { readFloats } from '../checkpoint/read-floats.ts';
-import { interleaved, reshaped, transposed } from '../checkpoint/view.ts';
+import { sliced } from '../checkpoint/view.ts';
 import { type FloatType, isQuantized } from '../codecs/types.ts';
 import { decodeValue, stringAt } from '../formats/gguf/values.ts';
 import { Config } from '../models/config.ts';
-import { familyOfArchitecture } from '../models/families/index.ts';
+import { familyOfGguf } from '../models/families/index.ts';
 import type { GgufFacts } from '../models/family.ts';
-import { endRules, pairRules } from '../models/model.ts';
+import { endRules } from '../models/model.ts';
 import { ModuleMap } from '../models/modules/module-map.ts';
+import { pairRules, shapeAfter } from '../models/rules.ts';
 import { tokenizerFiles } from '../models/tokenizers/to-files.ts';
 import { listOf } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
@@ -19,7 +20,6 @@ const DIVISORS = 'rope_freqs.weight';
 /** A GGUF model of a known family as the transformers checkpoint that it was made from. */
 export async function fromGguf({ name, folder, tensors, metadata = new Map() }: Checkpoint, context: Context) {
   const architecture = stringAt(metadata, 'general.architecture') ?? '';
-  const family = familyOfArchitecture(architecture, name);
   const divisors = tensors.get(DIVISORS);
   const facts: GgufFacts = {
     key(key) {
@@ -29,6 +29,7 @@ export async function fromGguf({ name, folder, tensors, metadata = new Map() }: 
     has: (tensor) => tensors.has(tensor),
     ropeDivisors: divisors && (await readFloats(folder.opened.values(), numbersOf(divisors))),
   };
+  const { family, fields } = familyOfGguf(architecture, facts, name);
   const types = new Set(tensors.values().map(({ type }) => type));
   const type: FloatType = types.has('F16') ? 'F16' : types.size === 1 && types.has('F32') ? 'F32' : 'BF16';
   const [modelType, [className] = []] = Object.entries(family.classes)[0] ?? [];
@@ -42,35 +43,28 @@ export async function fromGguf({ name, folder, tensors, metadata = new Map() }: 
     vocab_size: vocabularySize,
     tie_word_embeddings: tied,
   };
-  const config = { ...general, ...ids, ...family.configOf(facts) };
+  const config = { ...general, ...ids, ...fields };
 
-  const description = family.describe(new Config(config, `The metadata of ${name}`));
+  const description = family.describe(new Config(config, `The metadata of ${name}`), () => undefined);
   const unclaimed = new Map([...tensors].filter(([key]) => key !== DIVISORS));
   const rules = [...endRules(description, vocabularySize, tied), ...description.tensors];
   const asStored = rules.map((rule) => ({
-    ...rule,
+    name: rule.name,
     source: rule.name,
-    name: rule.source,
-    shape: rule.transpose ? rule.shape.toReversed() : rule.shape,
+    shape: shapeAfter(rule),
+    optional: rule.optional,
   }));
+  pairRules(asStored, unclaimed, `The tensors of ${name} do not fit the ${architecture} model that it describes.`);
   const weights: Weights = new Map();
-  for (const { rule, tensor } of pairRules(
-    asStored,
-    unclaimed,
-    `The tensors of ${name} do not fit the ${architecture} model that it describes.`,
-  )) {
-    let values = numbersOf(tensor);
-    if (rule.interleave) values = interleaved(reshaped(values, tensor.shape[1] ?? 1), rule.interleave, true);
-    const key = rule.name === 'lm_head.weight' ? rule.name : family.prefix + rule.name;
-    weights.set(
-      key,
-      weightOf(
-        key,
-        rule.transpose ? tensor.shape.toReversed() : tensor.shape,
-        rule.transpose ? transposed(values) : values,
-        type,
-      ),
-    );
+  for (const { name: stored, source, shape, change } of rules) {
+    const tensor = tensors.get(stored);
+    if (!tensor) continue;
+    const [values, sources] = [change?.undo?.(numbersOf(tensor)) ?? numbersOf(tensor), [source].flat()];
+    const rows = values.rows / sources.length;
+    for (const [index, bare] of sources.entries()) {
+      const key = bare === 'lm_head.weight' ? bare : (family.prefix ?? 'model.') + bare;
+      weights.set(key, weightOf(key, shape, sliced(values, index * rows, rows), type));
+    }
   }
   const lossy = [...types].filter(isQuantized);
   if (lossy.length > 0)
@@ -80,7 +74,10 @@ export async function fromGguf({ name, folder, tensors, metadata = new Map() }: 
     );
 
   // transformers refuses a whole number where its config has a float.
-  const configText = JSON.stringify(config, null, 2).replace(/("(?:\w*factor|rope_theta)": \d+)(?=,?\n)/g, '$1.0');
+  const configText = JSON.stringify(config, null, 2).replace(
+    /("(?:\w*(?:factor|softcapping|scale)|rope_theta)": \d+)(?=,?\n)/g,
+    '$1.0',
+  );
   const component: Component = {
     path: '',
     configLocation: name,

@@ -1,4 +1,4 @@
-import { derived, reshaped, storedView, transposed, type View, valuesView } from '../checkpoint/view.ts';
+import { derived, reshaped, storedView, transposed, type View } from '../checkpoint/view.ts';
 import * as numbers from '../codecs/numbers.ts';
 import { type FloatType, hasKernels, isPlainFloat, type TypeName } from '../codecs/types.ts';
 import type { StoredTensor } from '../formats/stored-tensor.ts';
@@ -12,6 +12,8 @@ export interface Weight {
   view: View;
   /** The type that a plain checkpoint would hold it in. */
   type: TypeName;
+  /** A block type of GGUF's that holds its values exactly. */
+  exactType?: TypeName;
 }
 
 export type Weights = Map<string, Weight>;
@@ -60,16 +62,6 @@ export function plainWeight(tensor: StoredTensor, widened: FloatType): Weight {
 
 export function weightOf(name: string, shape: number[], values: View, type: FloatType): Weight {
   return { name, shape, view: reshaped(values, shape.at(-1) ?? 1), type };
-}
-
-/** `of * factor + offset`. */
-export function affine(of: View, factor: number, offset?: number): View {
-  const constant = (value: number) => valuesView(Float32Array.of(value));
-  return derived('scaled', of, {
-    scales: constant(factor),
-    offsets: offset === undefined ? undefined : constant(offset),
-    block: [of.rows, of.columns],
-  });
 }
 
 const FLOAT_TYPES: Record<string, FloatType> = { float32: 'F32', float16: 'F16', bfloat16: 'BF16' };

@@ -6,13 +6,29 @@ import { type GgufOptions, ggufTargets } from './gguf/target.ts';
 import type { SdnqOptions } from './sdnq/recipe.ts';
 import type { Planning, Target } from './target.ts';
 
-const CHOICES = `Choose from ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, sdnq:TYPE, hf:bf16, hf:f16, hf:f32.`;
+const CHOICES = `Choose from ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, copy, sdnq:TYPE, hf:bf16, hf:f16, hf:f32.`;
 
-/** The options that only one kind of target has, by their flags. */
-const OWN_OPTIONS = {
-  GGUF: { imatrix: '--imatrix', preTokenizer: '--pre-tokenizer', strict: '--strict' },
-  SDNQ: { config: '--config', groupSize: '--group-size', svdRank: '--svd-rank', dynamic: '--dynamic', sdnq: '--sdnq' },
+/** The options that only one kind of target has. */
+const OWN_OPTIONS: { GGUF: (keyof GgufOptions)[]; SDNQ: (keyof SdnqOptions)[] } = {
+  GGUF: [
+    'imatrix',
+    'family',
+    'preTokenizer',
+    'dropTensors',
+    'strict',
+    'keepSplit',
+    'pure',
+    'tensorType',
+    'tensorTypeFile',
+    'outputTensorType',
+    'tokenEmbeddingType',
+    'leaveOutputTensor',
+    'overrideKv',
+    'pruneLayers',
+  ],
+  SDNQ: ['config', 'groupSize', 'svdRank', 'dynamic', 'sdnq'],
 };
+const flagOf = (option: string) => `--${option.replace(/[A-Z]/g, '-$&').toLowerCase()}`;
 
 const readFolder = async ({ source, context }: Planning) =>
   (await import('./folder/model-folder.ts')).modelFolderOf(source, context);
@@ -21,9 +37,11 @@ function plainTarget(type: FloatType): Target {
   const name = `hf:${type.toLowerCase()}`;
   return {
     name,
-    suffix: type.toLowerCase(),
-    plan: async (path, { shared, maxShardSize }) =>
-      (await import('./hf/plan.ts')).planPlain(name, await shared(readFolder), type, { path, maxShardSize }),
+    isFile: false,
+    async plan({ source, pathFor, shared, maxShardSize }) {
+      const path = pathFor(`${source.name}-${type.toLowerCase()}`);
+      return [(await import('./hf/plan.ts')).planPlain(name, await shared(readFolder), type, { path, maxShardSize })];
+    },
   };
 }
 
@@ -32,9 +50,11 @@ async function sdnqTarget(dtype: string | undefined, options: SdnqOptions, conte
   const recipe = await readRecipe(dtype, options, context);
   return {
     name: `sdnq:${recipe.weights_dtype}`,
-    suffix: `SDNQ-${recipe.weights_dtype}`,
-    plan: async (path, { shared, maxShardSize, measure }) =>
-      planSdnq(await shared(readFolder), recipe, { path, maxShardSize }, measure, context),
+    isFile: false,
+    async plan({ source, pathFor, shared, maxShardSize, measure }) {
+      const path = pathFor(`${source.name}-SDNQ-${recipe.weights_dtype}`);
+      return [await planSdnq(await shared(readFolder), recipe, { path, maxShardSize }, measure, context)];
+    },
   };
 }
 
@@ -68,14 +88,12 @@ export async function targetsNamed(
     targets.set(target.name, target);
   }
   const has = {
-    GGUF: targets.values().some(({ suffix }) => suffix.endsWith('.gguf')),
+    GGUF: targets.values().some(({ isFile }) => isFile),
     SDNQ: names.some((name) => name.startsWith('sdnq')),
   };
   for (const kind of ['GGUF', 'SDNQ'] as const) {
-    const stray = Object.entries(OWN_OPTIONS[kind]).find(
-      ([key]) => (options[key as keyof typeof options] ?? false) !== false,
-    );
-    if (stray && !has[kind]) throw usageError(`${stray[1]} applies to ${kind} targets only.`);
+    const stray = OWN_OPTIONS[kind].find((option) => (options[option] ?? false) !== false);
+    if (stray && !has[kind]) throw usageError(`${flagOf(stray)} applies to ${kind} targets only.`);
   }
   return [...targets.values()];
 }

@@ -7,6 +7,8 @@ import type { Source } from '../sources/source.ts';
 export interface Planning {
   source: Source;
   context: Context;
+  /** Where an output goes, given what it is called by default. */
+  pathFor(name: string): string;
   maxShardSize: number | undefined;
   /** Runs trials and gives each one's winner. */
   measure(trials: NamedTrial[]): Promise<number[]>;
@@ -17,7 +19,7 @@ export interface Planning {
 /** One item of --to, with its options checked. */
 export interface Target {
   name: string;
-  /** What follows the model's name in the output's. */
-  suffix: string;
-  plan(path: string, planning: Planning): Promise<OutputPlan>;
+  /** It writes files, not a folder. */
+  isFile: boolean;
+  plan(planning: Planning): Promise<OutputPlan[]>;
 }

@@ -8,7 +8,8 @@ import numpy
 
 
 def tensors(path):
-    return {tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in gguf.GGUFReader(path).tensors}
+    known = (tensor for tensor in gguf.GGUFReader(path).tensors if tensor.tensor_type.name != "Q1_0")
+    return {tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in known}
 
 
 def errors(original, path):

@@ -1,44 +1,110 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, expect, test } from 'vitest';
+import { scratch } from '../support/files.ts';
+import { toFolder } from '../support/folders.ts';
 import { convert, openGguf } from '../support/outputs.ts';
 import { relativeError } from '../support/reference-decoder.ts';
 import { llamaAnswer } from './logits.ts';
-import { download, llama, python } from './peers.ts';
+import { CONVERTER, download, llama, python } from './peers.ts';
 
 const REAL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
 const root = mkdtempSync(join(tmpdir(), 'bitpress-'));
-let answers: Record<string, { text: string; ids: number[]; logits: number[] }>;
-
-beforeAll(() => {
-  answers = python('make_models.py', root, download(REAL));
-});
 afterAll(() => rmSync(root, { recursive: true }));
 
-test.each([
-  ['llama', 'default'],
-  ['llama-linear', 'default'],
-  ['llama3', 'llama-bpe'],
-  ['mistral', 'tekken'],
-  ['qwen2', 'qwen2'],
-  ['qwen2-yarn-factor', 'qwen2'],
-  ['qwen3', 'qwen2'],
-  ['gpt2', 'gpt-2'],
-  ['real', 'smollm'],
-])("%s under llama.cpp gives transformers' tokens and logits", async (name, pre) => {
-  const { path } = await convert(name === 'real' ? REAL : join(root, name), { to: 'f32' });
+const answers = python('make_models.py', root, download(REAL));
+const GENERATED = Object.keys(answers).filter((name) => name !== 'real');
+const upstreamFailures = python('convert_upstream.py', CONVERTER, ...GENERATED.map((name) => join(root, name)));
+const f32 = (name) => convert(name === 'real' ? REAL : join(root, name), { to: 'f32' });
+
+test.each(Object.keys(answers))("%s under llama.cpp gives transformers' tokens and logits", async (name) => {
   const expected = answers[name];
-  const { ids, logits } = llamaAnswer(path, expected.text);
-  expect((await openGguf(path)).metadata['tokenizer.ggml.pre']).toBe(pre);
+  expect(expected.failure).toBeUndefined();
+  const flags = name === 'bert' ? ['--embedding', '--pooling', 'none', '--embd-normalize', -1] : [];
+  const { ids, logits } = llamaAnswer((await f32(name)).path, expected.text, ...flags);
   expect(ids).toEqual(expected.ids);
-  expect(relativeError(expected.logits, logits)).toBeLessThan(2e-3);
+  // llama.cpp looks GELU up in a table of 16-bit floats.
+  expect(relativeError(expected.logits, logits)).toBeLessThan(name.startsWith('gemma') ? 5e-3 : 2e-3);
+});
+
+async function expectSameAs(upstreamPath, path) {
+  const [theirs, ours] = [await openGguf(upstreamPath), await openGguf(path)];
+  expect(Object.keys(ours.types).sort()).toEqual(Object.keys(theirs.types).sort());
+  for (const name of Object.keys(theirs.types)) {
+    // Upstream cuts the padding rows off Gemma's embedding, and we name them.
+    const isCut = name === 'token_embd.weight' && theirs.metadata['general.architecture'].startsWith('gemma');
+    if (!isCut) expect(ours.shapes[name], name).toEqual(theirs.shapes[name]);
+    expect(relativeError(theirs.valuesOf(name), ours.valuesOf(name)), name).toBeLessThan(
+      theirs.types[name] === 'F16' ? 1e-3 : 1e-6,
+    );
+  }
+  // Upstream ignores GPT-2's n_inner.
+  const shared = Object.keys(theirs.metadata).filter(
+    (key) => key.includes('.') && key in ours.metadata && !/^(general\.(?!arch)|tokenizer|gpt2\.feed)/.test(key),
+  );
+  for (const key of shared) expect(ours.metadata[key], key).toEqual(theirs.metadata[key]);
+}
+
+// Upstream stops at a config that promises a layer that the weights lack.
+test.each(GENERATED.filter((name) => name !== 'qwen35moe'))("%s equals upstream's conversion", async (name) => {
+  expect(upstreamFailures[join(root, name)][0]).toBeNull();
+  await expectSameAs(join(root, `${name}.upstream.gguf`), (await f32(name)).path);
+});
+
+test.each(['llava-clip', 'llava-siglip', 'gemma3', 'smolvlm', 'qwen2.5vl', 'qwen3vl', 'qwen3vlmoe', 'qwen35'])(
+  "%s's projector encodes an image in llama.cpp, and equals upstream's if it has one",
+  async (name) => {
+    const [text, projector] = (await f32(name)).result.outputs.map(({ path }) => path);
+    if (!name.startsWith('llava')) await expectSameAs(join(root, `${name}.mmproj.upstream.gguf`), projector);
+    const image = join(scratch(), 'image.ppm');
+    writeFileSync(
+      image,
+      Buffer.concat([Buffer.from('P6 56 56 255\n'), Uint8Array.from({ length: 56 * 56 * 3 }, (_, at) => at * 7)]),
+    );
+    const { stdout, stderr } = llama(
+      'mtmd-cli',
+      '-m',
+      text,
+      '--mmproj',
+      projector,
+      '--image',
+      image,
+      '-p',
+      'the',
+      '-n',
+      2,
+      '--chat-template',
+      'chatml',
+      '--no-warmup',
+      '-v',
+      '-t',
+      1,
+    );
+    expect(stdout + stderr).toMatch(/image decoded/);
+  },
+);
+
+test('GGUF comes back as a checkpoint that gives the same tokens and logits', async () => {
+  const names = GENERATED.filter((name) =>
+    /^(llama|mi[sx]tral$|qwen[23]($|moe|-)|gpt2|command|cohere|gemma2|gemma3-text)/.test(name),
+  );
+  for (const name of names) await toFolder((await f32(name)).path, 'hf:f32', { output: join(root, 'back', name) });
+  const texts = Object.fromEntries(names.map((name) => [join(root, 'back', name), answers[name].text]));
+  for (const [at, { ids, logits }] of python('answer.py', JSON.stringify(texts)).entries()) {
+    expect(ids, names[at]).toEqual(answers[names[at]].ids);
+    expect(relativeError(answers[names[at]].logits, logits), names[at]).toBeLessThan(1e-4);
+  }
 });
 
 test("the README's model streams from the Hub, and answers through its chat template", async ({ onTestFinished }) => {
   process.env.HF_HUB_CACHE = join(root, 'empty-cache');
   onTestFinished(() => void delete process.env.HF_HUB_CACHE);
   const { path } = await convert(REAL, { to: 'q4_k_m' });
+  expect((await openGguf(path)).metadata).toMatchObject({
+    'general.license': 'apache-2.0',
+    'general.finetune': 'Instruct',
+  });
   writeFileSync(join(root, 'question'), 'What is the capital of France?');
   const { stdout } = llama('completion', '-m', path, '-f', join(root, 'question'), '-n', 12, '-st', '--temp', 0);
   expect(stdout).toMatch(/assistant\s+The capital of France is Paris/);

@@ -5,8 +5,8 @@ import json
 import unicodedata
 
 import sentencepiece
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import LlamaTokenizer, PreTrainedTokenizerFast
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import BertTokenizer, LlamaTokenizer, PreTrainedTokenizerFast
 
 TEXT = (
     "The ferry didn't leave until 10:45, so we'd counted 1234567 gulls.\n\n"
@@ -16,9 +16,12 @@ TEXT = (
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 LETTER_RUNS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES
 LEAD, LOWER = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+SUFFIX = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 PATTERNS = {
     "llama-bpe": LETTER_RUNS.replace("DIGITS", r"\p{N}{1,3}"),
     "qwen2": LETTER_RUNS.replace("DIGITS", r"\p{N}"),
+    "qwen35": LETTER_RUNS.replace("DIGITS", r"\p{N}").replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}"),
+    "gpt-4o": rf"{LEAD}*{LOWER}+{SUFFIX}|{LEAD}+{LOWER}*{SUFFIX}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}",
     "tekken": rf"{LEAD}*{LOWER}+|{LEAD}+{LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}",
 }
 TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
@@ -27,8 +30,10 @@ TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
 def save_byte_level(folder, splitter, text):
     whole_words = splitter in ("llama-bpe", "tekken")
     tokenizer = Tokenizer(models.BPE(ignore_merges=whole_words))
-    steps = [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitter == "gpt-2")]
-    if splitter != "gpt-2":
+    steps = [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitter not in PATTERNS)]
+    if splitter == "smollm":
+        steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
+    if splitter in PATTERNS:
         steps.insert(0, pre_tokenizers.Split(Regex(PATTERNS[splitter]), "isolated"))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.ByteLevel()
@@ -36,6 +41,7 @@ def save_byte_level(folder, splitter, text):
     markers = ["<|begin|>", "<|endoftext|>"]
     trainer = trainers.BpeTrainer(vocab_size=420, initial_alphabet=alphabet, special_tokens=markers, show_progress=False)
     tokenizer.train_from_iterator([TEXT], trainer)
+    tokenizer.add_special_tokens(["<fake_token_around_image>", "<global-img>", "<row_1_col_1>"])
     if whole_words:
         tokenizer.post_processor = processors.TemplateProcessing("<|begin|> $A", special_tokens=[("<|begin|>", 0)])
     wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=markers[0], eos_token=markers[1])
@@ -67,10 +73,32 @@ def save_sentencepiece(folder, as_json):
     return tokenizer(TEXT).input_ids
 
 
+def save_gemma4(folder):
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True, unk_token="<unk>"))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    markers = ["<bos>", "<eos>", "<unk>"] + [f"<0x{byte:02X}>" for byte in range(256)]
+    tokenizer.train_from_iterator(TEXT.splitlines(), trainers.BpeTrainer(vocab_size=440, special_tokens=markers, show_progress=False))
+    saved = json.loads(tokenizer.to_str())
+    tokenizer = Tokenizer.from_str(json.dumps(saved | {"added_tokens": saved["added_tokens"][:3]}))
+    tokenizer.post_processor = processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", 0)])
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<bos>", eos_token="<eos>").save_pretrained(folder)
+    return tokenizer.encode(TEXT).ids
+
+
+def save_wordpiece(folder, text):
+    tokenizer = BertTokenizer().train_new_from_iterator([TEXT], 440, show_progress=False)
+    tokenizer.save_pretrained(folder)
+    return tokenizer(text).input_ids
+
+
 def save_tokenizer(folder, kind):
     """Returns a text and the ids that the tokenizer gives for it."""
     if kind.startswith("sentencepiece"):
         return TEXT, save_sentencepiece(folder, kind.endswith("json"))
-    # llama.cpp's own tekken splitter breaks words at combining marks, whatever file it is given.
-    text = "".join(c for c in TEXT if kind != "tekken" or not unicodedata.category(c).startswith("M"))
+    if kind == "gemma4":
+        return TEXT, save_gemma4(folder)
+    # These splitters of llama.cpp's treat combining marks in their own way, whatever file they are given.
+    text = "".join(c for c in TEXT if kind not in ("tekken", "gpt-4o", "wordpiece") or unicodedata.category(c)[0] != "M")
+    if kind == "wordpiece":
+        return text, save_wordpiece(folder, text)
     return text, save_byte_level(folder, kind, text)

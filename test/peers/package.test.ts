@@ -39,6 +39,6 @@ test.each([fromTarball, fromGit])('installed elsewhere, the command and the type
   inFolder(project, 'npm', 'install', address());
   inFolder(project, 'npx', '--no', 'bitpress', 'quantize', 'model', '--to', 'q4_0');
   expect(inFolder(project, 'node', 'program.ts')).toBe('4.5\n');
-  expect(digest(join(project, 'library.gguf'))).toBe(digest(join(project, 'model-Q4_0.gguf')));
+  expect(digest(join(project, 'library.gguf'))).toBe(digest(join(project, 'model-24M-Q4_0.gguf')));
   inFolder(project, resolve('node_modules/.bin/tsc'), '--noEmit', '--strict', '--module', 'nodenext', 'program.ts');
 });

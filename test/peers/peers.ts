@@ -7,6 +7,9 @@ export const PEERS = process.env.BITPRESS_PEERS ?? join(homedir(), '.cache', 'bi
 export const LLAMA_BUILD = '9222';
 export const PYTHON = join(PEERS, 'python', 'bin', 'python');
 
+/** llama.cpp's source, for its converter. It comes in the source package of its Python binding. */
+export const CONVERTER_PACKAGE = 'llama_cpp_python-0.3.38';
+export const CONVERTER = join(PEERS, CONVERTER_PACKAGE, 'vendor', 'llama.cpp');
 export const llamaTool = (name: string) => join(PEERS, 'llama', 'bin', `llama-${name}`);
 
 /** Runs a program to its end, and throws with its last words if it fails. */

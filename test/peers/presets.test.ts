@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { gguf } from '../../src/formats/gguf/values.ts';
 import { quantize } from '../../src/index.ts';
-import { PRESETS } from '../../src/targets/gguf/presets.ts';
+import { PRESETS, presetNeedsImatrix } from '../../src/targets/gguf/presets.ts';
 import { digest, scratch } from '../support/files.ts';
 import { ggufBytes, legacyImatrix } from '../support/gguf-files.ts';
-import { randomValues, writeLlama } from '../support/models.ts';
+import { LLAMA, llamaShapes, randomValues, writeLlama } from '../support/models.ts';
 import { convert, openGguf } from '../support/outputs.ts';
 import { relativeError } from '../support/reference-decoder.ts';
 import { llamaAnswer } from './logits.ts';
@@ -66,6 +66,13 @@ function skeleton({
   };
 }
 
+/** From a dry run, which spares llama-quantize the seconds that it takes to build its tables. */
+function theirTypes(source, preset, flags) {
+  const { stderr } = llama('quantize', '--dry-run', ...flags, source, preset);
+  const lines = stderr.matchAll(/\] +(\S+) +- \[.*type = +(\w+),(?:.*\((\w+)\))?/g);
+  return Object.fromEntries(lines.map(([, name, before, after = before]) => [name, after.toUpperCase()]));
+}
+
 test.each([
   ['dense', {}],
   ['grouped-query and tied', { keyHeads: 2, tied: true }],
@@ -76,16 +83,43 @@ test.each([
   ['Falcon', { architecture: 'falcon', keyHeads: 1 }],
 ])('each preset gives a %s model the types that llama-quantize gives', async (_name, shape) => {
   const folder = scratch();
-  const [source, imatrix, theirs] = ['model.gguf', 'imatrix.dat', 'theirs.gguf'].map((name) => join(folder, name));
+  const [source, imatrix] = ['model.gguf', 'imatrix.dat'].map((name) => join(folder, name));
   const files = skeleton(shape);
   writeFileSync(source, files.model);
   writeFileSync(imatrix, files.imatrix);
-  for (const [to, weighted] of [...NAMES.map((name) => [name, name === 'Q2_K_S']), ['Q4_0', true], ['Q5_0', true]]) {
-    llama('quantize', ...(weighted ? ['--imatrix', imatrix] : []), source, theirs, to, 1);
+  for (const [to, weighted] of [
+    ...PRESETS.map((preset) => [preset.name, presetNeedsImatrix(preset)]),
+    ...['Q4_0', 'Q5_0', 'IQ4_XS'].map((name) => [name, true]),
+  ]) {
+    // llama-quantize has no stand-in for Q1_0.
+    if (to === 'Q1_0' && shape.width) continue;
     const { outputs } = await quantize({ source, to, imatrix: weighted ? imatrix : undefined, dryRun: true });
     const ours = Object.fromEntries(outputs[0].tensors.map(({ name, type }) => [name, type]));
-    expect(ours, to).toEqual((await openGguf(theirs)).types);
+    expect(ours, to).toEqual(theirTypes(source, to, weighted ? ['--imatrix', imatrix] : []));
   }
+});
+
+test.each([
+  [{ pure: true }, '--pure'],
+  [{ leaveOutputTensor: true }, '--leave-output-tensor'],
+  [{ outputTensorType: 'q4_1', tokenEmbeddingType: 'F16' }, '--output-tensor-type q4_1 --token-embedding-type f16'],
+  [
+    { tensorType: [String.raw`\.[0-3]\.attn_v=q8_0`, 'attn_[qv]=q5_0'] },
+    String.raw`--tensor-type \.[0-3]\.attn_v=q8_0 --tensor-type attn_[qv]=q5_0`,
+  ],
+  [
+    { overrideKv: ['llama.context_length=int:32', 'general.name=str:a=b:c'] },
+    '--override-kv llama.context_length=int:32 --override-kv general.name=str:a=b:c',
+  ],
+])('%o does what it does in llama-quantize', async (options, flags) => {
+  const [source, theirs] = ['model.gguf', 'theirs.gguf'].map((name) => join(scratch(), name));
+  writeFileSync(source, skeleton({}).model);
+  llama('quantize', ...flags.split(' '), source, theirs, 'q4_k_m', 1);
+  const [expected, ours] = [
+    await openGguf(theirs),
+    await openGguf((await convert(source, { to: 'q4_k_m', ...options })).path),
+  ];
+  expect([ours.types, ours.metadata]).toEqual([expected.types, expected.metadata]);
 });
 
 describe('on a generated model', () => {
@@ -116,7 +150,7 @@ describe('on a generated model', () => {
     return { source, calibrate };
   }
 
-  test('llama.cpp decodes every preset to the errors that we report, and runs it', async () => {
+  test('llama.cpp decodes every preset to the errors that we report, and runs it as our decoded copy', async () => {
     const { source, calibrate } = await generated();
     const { outputs } = await quantize({
       source,
@@ -125,13 +159,14 @@ describe('on a generated model', () => {
       output: scratch(),
     });
     const decoded = python('decode_gguf.py', source, ...outputs.map(({ files }) => files[0].path));
-    const exact = llamaAnswer(source, 'the thing').logits;
     for (const [at, { target, tensors, files }] of outputs.entries()) {
-      for (const { name, error } of tensors) expect(decoded[at][name], `${target} ${name}`).toBeCloseTo(error, 4);
-      const worst = Math.max(...tensors.map(({ error }) => error));
-      expect(relativeError(exact, llamaAnswer(files[0].path, 'the thing').logits), target).toBeLessThan(
-        0.01 + 3 * worst,
-      );
+      // The Python package has no Q1_0, so there the logits alone are the judge.
+      for (const { name, error } of tensors.filter(({ type }) => type !== 'Q1_0'))
+        expect(decoded[at][name], `${target} ${name}`).toBeCloseTo(error, 4);
+      const widened = (await convert(files[0].path, { to: 'f32' })).path;
+      const [expected, found] = [widened, files[0].path].map((path) => llamaAnswer(path, 'the thing').logits);
+      // Beside quantized weights, llama.cpp rounds the activations to 8 bits.
+      expect(relativeError(expected, found), target).toBeLessThan(0.03);
     }
   });
 
@@ -142,6 +177,17 @@ describe('on a generated model', () => {
     const modern = await values(calibrate('imatrix.gguf', 'gguf'));
     expect(relativeError(modern, await values(calibrate('imatrix.dat', 'dat')))).toBeLessThan(0.01);
     expect(relativeError(modern, await values(undefined))).toBeGreaterThan(0.05);
+  });
+
+  test('a model without its last layer runs as one that never had it', async () => {
+    const [{ source }, short] = [await generated(), scratch()];
+    const withoutSecond = (tensors) => {
+      for (const name in tensors) if (name.includes('norm')) tensors[name].values.fill(1);
+      for (const name in tensors) if (name.includes('layers.1.')) delete tensors[name];
+    };
+    writeLlama(short, { config: { num_hidden_layers: 1 }, shapes: llamaShapes(LLAMA), edit: withoutSecond });
+    const paths = [(await convert(source, { pruneLayers: [1] })).path, (await convert(short)).path];
+    expect(llamaAnswer(paths[0], 'the thing')).toEqual(llamaAnswer(paths[1], 'the thing'));
   });
 
   test('llama.cpp runs our splits, and we read its splits', async () => {

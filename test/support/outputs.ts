@@ -17,7 +17,8 @@ export async function openGguf(path) {
       start + referenceBytes(types[wanted], Number(shape.reduce((a, b) => a * b))),
     );
   };
-  return { metadata, types, bytesOf, valuesOf: (name) => referenceDecode(types[name], bytesOf(name)) };
+  const shapes = Object.fromEntries(tensorInfos.map(({ name, shape }) => [name, shape.map(Number).reverse()]));
+  return { metadata, types, shapes, bytesOf, valuesOf: (name) => referenceDecode(types[name], bytesOf(name)) };
 }
 
 /** Quantizes into a new scratch file. */

@@ -15,7 +15,7 @@ beforeEach(() => {
 
 test('the output is named after the model, with the summary on stdout and progress on stderr', async () => {
   const { status, stdout, stderr } = await bitpress('convert tiny --to q4_k_m');
-  expect([status, readdirSync(cwd).sort()]).toEqual([0, ['tiny', 'tiny-Q4_K_M.gguf']]);
+  expect([status, readdirSync(cwd).sort()]).toEqual([0, ['tiny', 'tiny-972K-Q4_K_M.gguf']]);
   expect(stdout).toMatch(
     /^Q4_K_M: [\d.]+ kB \([\d,]+ bytes\), 5\.\d\d bits per weight\n.*wrote .*\n.*largest errors.*\n +blk\.\d\.\S+ +Q4_K +7\.\d+%/,
   );

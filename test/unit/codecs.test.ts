@@ -6,7 +6,7 @@ import { byteLength, hasKernels, isQuantized, TYPES } from '../../src/codecs/typ
 import { blocks } from '../../src/encoders/blocks.ts';
 import { requireCloseness } from '../../src/engine/tile-check.ts';
 import { randomValues } from '../support/models.ts';
-import { referenceDecode, relativeError } from '../support/reference-decoder.ts';
+import { referenceBytes, referenceDecode, relativeError } from '../support/reference-decoder.ts';
 
 const kernels = new Kernels();
 
@@ -47,6 +47,19 @@ const TYPICAL = {
   Q4_K: 0.08,
   Q5_K: 0.04,
   Q6_K: 0.0195,
+  IQ1_S: 0.5,
+  IQ1_M: 0.46,
+  IQ2_XXS: 0.38,
+  IQ2_XS: 0.33,
+  IQ2_S: 0.29,
+  IQ3_XXS: 0.22,
+  IQ3_S: 0.18,
+  IQ4_NL: 0.088,
+  IQ4_XS: 0.088,
+  TQ1_0: 0.52,
+  TQ2_0: 0.52,
+  MXFP4: 0.125,
+  Q1_0: 0.65,
 };
 
 const SHAPES = {
@@ -66,7 +79,11 @@ const SHAPES = {
 describe.each(Object.keys(TYPES).filter((type) => hasKernels(type) && isQuantized(type)))('%s', (type) => {
   const subject = { name: 'w', type, tolerance: blocks.tolerance({ type }) };
 
-  test('decodes any bytes as the reference does', async () => {
+  // The peer tests hold the other types against llama.cpp's own decoders.
+  const hasReference = referenceBytes(type, 256) > 0;
+  const throughType = (values, importance?) => decode(type, encode(type, values, 512, importance), values.length);
+
+  test.runIf(hasReference)('decodes any bytes as the reference does', async () => {
     const length = byteLength(type, 256);
     await fc.assert(
       fc.property(fc.uint8Array({ minLength: length, maxLength: length }), (bytes) => {
@@ -77,14 +94,13 @@ describe.each(Object.keys(TYPES).filter((type) => hasKernels(type) && isQuantize
 
   test('keeps ordinary weights close', () => {
     const values = randomValues(31 * 512);
-    expect(relativeError(values, referenceDecode(type, encode(type, values, 512)))).toBeLessThan(TYPICAL[type]);
+    expect(relativeError(values, throughType(values))).toBeLessThan(TYPICAL[type]);
   });
 
-  test('spends its precision on important columns', () => {
+  test.skipIf(/^(TQ|Q1|MX)/.test(type))('spends its precision on important columns', () => {
     const values = randomValues(32 * 512);
     const importance = Float32Array.from({ length: 512 }, (_, column) => (column % 13 === 0 ? 100 : 1));
-    const errorWith = (given) =>
-      relativeError(values, referenceDecode(type, encode(type, values, 512, given)), importance);
+    const errorWith = (given) => relativeError(values, throughType(values, given), importance);
     expect(errorWith(importance)).toBeLessThan(0.9 * errorWith(undefined));
   });
 
@@ -103,13 +119,11 @@ describe.each(Object.keys(TYPES).filter((type) => hasKernels(type) && isQuantize
         importances,
         (shape, power, seed, importance) => {
           const values = randomValues(5 * 512, seed, 1).map((value, at) => SHAPES[shape](value, at) * 2 ** power);
-          const decoded = referenceDecode(
-            type,
-            encode(type, values, 512, importance && randomValues(512, seed + 1, 1).map(importance)),
-          );
+          const decoded = throughType(values, importance && randomValues(512, seed + 1, 1).map(importance));
           const energy = values.reduce((total, value) => total + value ** 2, 0);
           const error = values.reduce((total, value, at) => total + (value - decoded[at]) ** 2, 0);
-          expect(() => requireCloseness(subject, 0, values.length, { energy, error })).not.toThrow();
+          const tolerance = blocks.tolerance({ type, importance });
+          expect(() => requireCloseness({ ...subject, tolerance }, 0, values.length, { energy, error })).not.toThrow();
         },
       ),
       { numRuns: 400 },
@@ -125,6 +139,22 @@ describe.each(Object.keys(TYPES).filter((type) => hasKernels(type) && isQuantize
     const alone = Array.from({ length: 7 }, (_, row) => encode(type, values.subarray(row * 256, (row + 1) * 256), 256));
     expect(Buffer.concat(alone).equals(encode(type, values, 256))).toBe(true);
   });
+});
+
+test.each([
+  ['TQ1_0', [-1, 0, 0, 1]],
+  ['TQ2_0', [-1, 0, 0, 0, 0, 1]],
+  ['Q1_0', [-1, 1]],
+  ['MXFP4', [0, 0.5, -1, 1.5, 2, -3, 4, -6]],
+  ['MXFP4', [0, 0.5, -1, 1.5]],
+])('%s holds a model that was trained in it exactly', async (type, levels) => {
+  const picks = fc.array(fc.constantFrom(...levels), { minLength: 256, maxLength: 256 });
+  await fc.assert(
+    fc.property(picks, fc.integer({ min: -12, max: 4 }), (picked, power) => {
+      const values = Float32Array.from(picked, (level) => level * 2 ** power);
+      expect(firstDifference(decode(type, encode(type, values, 256), 256), values)).toBe(-1);
+    }),
+  );
 });
 
 test('Q8_0 never uses -128, even where its scale is a coarse subnormal', () => {

@@ -64,9 +64,9 @@ test("the head is kept closest where the last norm's gain is largest", async () 
 test('several targets at once equal one at a time', async () => {
   const output = join(scratch(), 'all');
   await quantize({ source, to: 'q4_k_m,q6_k, F16', output });
-  expect(fs.readdirSync(output).sort()).toEqual(['tiny-F16.gguf', 'tiny-Q4_K_M.gguf', 'tiny-Q6_K.gguf']);
+  expect(fs.readdirSync(output).sort()).toEqual(['tiny-972K-F16.gguf', 'tiny-972K-Q4_K_M.gguf', 'tiny-972K-Q6_K.gguf']);
   for (const to of ['Q4_K_M', 'Q6_K', 'F16'])
-    expect(digest(join(output, `tiny-${to}.gguf`))).toBe(digest((await convert(source, { to })).path));
+    expect(digest(join(output, `tiny-972K-${to}.gguf`))).toBe(digest((await convert(source, { to })).path));
 });
 
 describe('splits', () => {

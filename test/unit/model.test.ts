@@ -74,7 +74,7 @@ test('a bare Infinity or NaN in the config is accepted', async () => {
 });
 
 test.each([
-  [{ architectures: ['MambaForCausalLM'] }, /MambaForCausalLM, which cannot be converted.*Supported: GPT2LMHeadModel/],
+  [{ architectures: ['MambaForCausalLM'] }, /MambaForCausalLM, which cannot be converted.*Supported: bert/],
   [{ hidden_size: '256' }, /config.json: "hidden_size": .*number.*found "256"/],
   [{ hidden_size: undefined }, /"hidden_size" is missing/],
   [{ num_hidden_layers: 1e9 }, /"num_hidden_layers": Too big/],

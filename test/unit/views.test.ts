@@ -1,6 +1,6 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { interleaved, transposed } from '../../src/checkpoint/view.ts';
+import { picked, transposed } from '../../src/checkpoint/view.ts';
 import { ViewReader } from '../../src/checkpoint/view-reader.ts';
 import { Kernels } from '../../src/codecs/kernels.ts';
 
@@ -34,14 +34,19 @@ test('any rows of a transposed view', async () => {
   );
 });
 
-test('any rows of an interleaved view', async () => {
+test('any rows of a picked view', async () => {
   await fc.assert(
     fc.property(size(5), size(8), size(9), fc.nat(), fc.nat(), (heads, half, columns, from, span) => {
       const sourceRow = (row) => row - (row % (2 * half)) + (row % 2) * half + Math.floor((row % (2 * half)) / 2);
       return checkRows(
         heads * 2 * half,
         columns,
-        (view) => interleaved(view, 2 * half),
+        (view) =>
+          picked(
+            view,
+            2 * half,
+            Array.from({ length: 2 * half }, (_, row) => sourceRow(row)),
+          ),
         (row, column) => sourceRow(row) * columns + column,
         from,
         span,

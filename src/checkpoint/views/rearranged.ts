@@ -1,5 +1,5 @@
 // Views that move values without changing them.
-import { sizeOf, type View } from '../view.ts';
+import { pickedRow, sizeOf, type View } from '../view.ts';
 import type { Read } from '../view-reader.ts';
 
 /** A transposed view reads about this many values of its source at a time. */
@@ -22,19 +22,13 @@ export const readTransposed: Read<'transposed'> = async (reader, { of, columns }
   }
 };
 
-export const readInterleaved: Read<'interleaved'> = async (reader, { of, group, undo, columns }, start, count, out) => {
-  const [first, half, rowBytes] = [start / columns, group / 2, columns * 4];
-  const sourceOf = (row: number) => {
-    const within = row % group;
-    return (
-      row -
-      within +
-      (undo ? 2 * (within % half) + Math.floor(within / half) : (within % 2) * half + Math.floor(within / 2))
-    );
-  };
-  const moves = Array.from({ length: count / columns }, (_, row) => ({ to: row, from: sourceOf(first + row) })).sort(
-    (a, b) => a.from - b.from,
-  );
+export const readPicked: Read<'picked'> = async (reader, view, start, count, out) => {
+  const { of, columns } = view;
+  const [first, rowBytes] = [start / columns, columns * 4];
+  const moves = Array.from({ length: count / columns }, (_, row) => ({
+    to: row,
+    from: pickedRow(view, first + row),
+  })).sort((a, b) => a.from - b.from);
   // Source rows that lie next to each other, or one apart, are read together.
   for (let begin = 0, end = 1; begin < moves.length; end++) {
     const [lowest, last, next] = [moves[begin]?.from ?? 0, moves[end - 1]?.from ?? 0, moves[end]?.from];

@@ -59,6 +59,7 @@ export const gguf = {
   string: (value: string): GgufValue => ({ type: ValueType.string, bytes: stringBytes([value]) }),
   strings: (values: readonly string[]) => array(ValueType.string, values.length, stringBytes(values)),
   i32s: (values: readonly number[]) => array(ValueType.i32, values.length, bytesOf(Int32Array.from(values))),
+  bools: (values: readonly boolean[]) => array(ValueType.bool, values.length, Uint8Array.from(values, Number)),
   f32s: (values: readonly number[]) => array(ValueType.f32, values.length, bytesOf(Float32Array.from(values))),
 };
 
@@ -77,6 +78,17 @@ export function takeValue(cursor: Cursor, subject: string): GgufValue {
   if (itemType === ValueType.string) for (let item = 0; item < count; item++) cursor.skip(cursor.u64());
   else cursor.skip(count * scalarOf(itemType, subject)[0]);
   return { type, bytes: cursor.bytes.subarray(start, cursor.at) };
+}
+
+/** Of an array of `count` numbers or booleans, those at the `kept` places. Any other value is returned as it is. */
+export function keepItems(value: GgufValue, count: number, kept: readonly number[]): GgufValue {
+  if (value.type !== ValueType.array) return value;
+  const cursor = new Cursor(value.bytes);
+  const itemType = cursor.u32();
+  const [width] = SCALARS[itemType] ?? [];
+  if (!width || cursor.u64() !== count) return value;
+  const itemAt = (index: number) => value.bytes.subarray(cursor.at + index * width, cursor.at + (index + 1) * width);
+  return array(itemType, kept.length, Buffer.concat(kept.map(itemAt)));
 }
 
 export type Decoded = number | boolean | string;

@@ -1,12 +1,14 @@
 import { z } from 'zod';
 import { gguf } from '../../formats/gguf/values.ts';
 import { count, layerCount } from '../config.ts';
-import { type Family, forEachLayer, type TensorRule } from '../family.ts';
+import type { Family } from '../family.ts';
+import { bias, forEachLayer, type TensorRule, transposing, weight } from '../rules.ts';
 
+/** Matrices are stored [in, out]. */
 function withBias(name: string, source: string, shape: number[]): TensorRule[] {
   return [
-    { name: `${name}.weight`, source: `${source}.weight`, shape, transpose: shape.length === 2 },
-    { name: `${name}.bias`, source: `${source}.bias`, shape: shape.slice(-1) },
+    weight(name, source, shape, shape.length === 2 ? transposing(shape) : undefined),
+    bias(name, source, shape.at(-1) as number),
   ];
 }
 
@@ -14,7 +16,6 @@ export const gpt2: Family = {
   architecture: 'gpt2',
   classes: { gpt2: ['GPT2LMHeadModel', 'GPT2Model'] },
   prefix: 'transformer.',
-  ignored: /\.attn\.(masked_)?bias$/,
   describe(config) {
     const {
       n_embd: width,
@@ -28,14 +29,11 @@ export const gpt2: Family = {
       n_inner: count.optional(),
       layer_norm_epsilon: z.number().positive().default(1e-5),
       activation_function: z.string().default('gelu_new'),
-      scale_attn_weights: z.boolean().default(true),
-      scale_attn_by_inverse_layer_idx: z.boolean().default(false),
     });
     const { activation_function: activation, n_inner: innerWidth = 4 * width } = fields;
     if (!activation.startsWith('gelu')) throw config.unsupported('activation_function', activation, 'GELU');
-    if (!fields.scale_attn_weights) throw config.unsupported('scale_attn_weights', false, 'true');
-    if (fields.scale_attn_by_inverse_layer_idx)
-      throw config.unsupported('scale_attn_by_inverse_layer_idx', true, 'false');
+    config.require('scale_attn_weights', true, true);
+    config.require('scale_attn_by_inverse_layer_idx', false, false);
     return {
       keys: {
         block_count: gguf.u32(fields.n_layer),
@@ -47,7 +45,8 @@ export const gpt2: Family = {
       },
       width,
       embedding: 'wte.weight',
-      tiedByDefault: true,
+      tied: true,
+      ignored: (name) => /\.attn\.(masked_)?bias$/.test(name),
       tensors: [
         { name: 'position_embd.weight', source: 'wpe.weight', shape: [context, width] },
         ...withBias('output_norm', 'ln_f', [width]),

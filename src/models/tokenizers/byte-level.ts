@@ -1,10 +1,10 @@
 import { gguf } from '../../formats/gguf/values.ts';
 import { readJson, readText } from '../../io/text.ts';
 import { modelError } from '../../runtime/errors.ts';
-import type { Description } from '../family.ts';
+import type { Keys } from '../family.ts';
 import { type TokenizerFiles, vocabularySchema } from './files.ts';
 import { identifySplitter } from './pre-tokenizer.ts';
-import { TokenType, type Vocabulary } from './vocabulary.ts';
+import { BYTE_TOKEN, TokenType, type Vocabulary } from './vocabulary.ts';
 
 /** Without tokenizer.json, the splitting rules are those that the tokenizer's class has built in. */
 const SPLITTER_OF_CLASS = new Map([
@@ -15,6 +15,13 @@ const CLASS_OF_ARCHITECTURE: Record<string, string> = {
   gpt2: 'GPT2Tokenizer',
   qwen2: 'Qwen2Tokenizer',
   qwen3: 'Qwen2Tokenizer',
+};
+
+/** Names for the same rules that also set how llama.cpp treats a family's spaces and markers. */
+const OWN_NAMES: Record<string, string> = {
+  'command-r smollm': 'command-r',
+  'cohere2 smollm': 'command-r',
+  'glm4moe llama-bpe': 'glm4',
 };
 
 async function readTables({ json, folder }: TokenizerFiles) {
@@ -29,7 +36,7 @@ function splitterOf({ json, settings, folder }: TokenizerFiles, architecture: st
   const { name, rules } = json
     ? identifySplitter(json)
     : { name: SPLITTER_OF_CLASS.get(className), rules: [className] };
-  if (name) return name;
+  if (name) return OWN_NAMES[`${architecture} ${name}`] ?? name;
   throw modelError(
     `The tokenizer of ${folder.label} splits text by rules that match no known llama.cpp pre-tokenizer:\n  ${rules.join('\n  ')}\n` +
       'If llama.cpp has one for them, name it with --pre-tokenizer.',
@@ -42,7 +49,7 @@ export async function describeByteLevel(
   vocabulary: Vocabulary,
   architecture: string,
   preTokenizer: string | undefined,
-): Promise<Description['keys']> {
+): Promise<Keys> {
   const pre = preTokenizer ?? splitterOf(files, architecture);
   const { vocab, merges } = await readTables(files);
   for (const text in vocab) vocabulary.set(vocab[text] as number, text, TokenType.normal);
@@ -50,4 +57,13 @@ export async function describeByteLevel(
     typeof merge === 'string' ? merge : merge.map((side) => side.replaceAll(' ', 'Ġ')).join(' '),
   );
   return { model: gguf.string('gpt2'), pre: gguf.string(pre), merges: gguf.strings(joined) };
+}
+
+/** Merges over characters, with ▁ for a space and single bytes as a last resort. */
+export async function describeGemma4(files: TokenizerFiles, vocabulary: Vocabulary): Promise<Keys> {
+  const { vocab, merges } = await readTables(files);
+  for (const text in vocab)
+    vocabulary.set(vocab[text] as number, text, BYTE_TOKEN.test(text) ? TokenType.byte : TokenType.normal);
+  const joined = merges.map((merge) => [merge].flat().join(' '));
+  return { model: gguf.string('gemma4'), merges: gguf.strings(joined), add_space_prefix: gguf.bool(false) };
 }

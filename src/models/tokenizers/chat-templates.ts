@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { gguf } from '../../formats/gguf/values.ts';
 import { readJson, readText } from '../../io/text.ts';
-import type { Description } from '../family.ts';
+import type { Keys } from '../family.ts';
 import type { TokenizerFiles } from './files.ts';
 
 /** Templates by name. A .jinja file wins over the JSON files, as it does in transformers. */
@@ -23,8 +23,8 @@ async function readTemplates({ folder, settings }: TokenizerFiles): Promise<Map<
   );
 }
 
-export async function describeChatTemplates(files: TokenizerFiles): Promise<Description['keys']> {
-  const keys: Description['keys'] = {};
+export async function describeChatTemplates(files: TokenizerFiles): Promise<Keys> {
+  const keys: Keys = {};
   const others: string[] = [];
   for (const [name, template] of await readTemplates(files)) {
     const safeName = name.replace(/[^a-z0-9]/gi, '_');

@@ -35,9 +35,9 @@ const tokenizerSchema = z.object({
   pre_tokenizer: step.nullish(),
   post_processor: step.nullish(),
   model: z.object({
-    type: z.literal('BPE', 'only BPE tokenizers are supported').optional(),
+    type: z.enum(['BPE', 'WordPiece'], 'only BPE and WordPiece tokenizers are supported').optional(),
     vocab: vocabularySchema,
-    merges: mergesSchema,
+    merges: mergesSchema.default([]),
     unk_token: z.string().nullish(),
     byte_fallback: z.boolean().default(false),
     ignore_merges: z.boolean().default(false),
@@ -51,12 +51,15 @@ const namesSchema = z.object({
   unk_token: tokenName,
   sep_token: tokenName,
   pad_token: tokenName,
+  cls_token: tokenName,
+  mask_token: tokenName,
 });
 
 const settingsSchema = namesSchema.extend({
   tokenizer_class: z.string().nullish(),
   add_bos_token: z.boolean().nullish(),
   add_eos_token: z.boolean().nullish(),
+  do_lower_case: z.boolean().nullish(),
   add_prefix_space: z.boolean().nullish(),
   added_tokens_decoder: z.record(z.string().regex(/^\d+$/), addedToken).default({}),
   chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),

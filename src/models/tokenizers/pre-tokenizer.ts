@@ -91,7 +91,7 @@ export function identifySplitter(json: TokenizerJson): { rules: string[]; name: 
 
 /** The reverse: tokenizer.json's steps for one of llama.cpp's names. */
 export function preTokenizerSteps(name: string): { steps: Step[]; wholeWords: boolean } | undefined {
-  const splitter = SPLITTERS.find((candidate) => candidate.name === name);
+  const splitter = SPLITTERS.find((candidate) => candidate.name === (name === 'command-r' ? 'smollm' : name));
   const stepOf = (Regex: string): Step =>
     Regex === PUNCTUATION
       ? { type: 'Punctuation', behavior: 'Contiguous' }

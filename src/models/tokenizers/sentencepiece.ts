@@ -3,9 +3,9 @@ import { parseSentencePiece } from '../../formats/sentencepiece.ts';
 import type { InputFile } from '../../io/input-file.ts';
 import { readSideFile } from '../../io/text.ts';
 import { modelError } from '../../runtime/errors.ts';
-import type { Description } from '../family.ts';
+import type { Keys } from '../family.ts';
 import { flatten, type TokenizerFiles, type TokenizerJson } from './files.ts';
-import { TokenType, type Vocabulary } from './vocabulary.ts';
+import { BYTE_TOKEN, TokenType, type Vocabulary } from './vocabulary.ts';
 
 /** Fills the vocabulary, and tells whether the model puts a space before the text. */
 async function fromModelFile(file: InputFile, vocabulary: Vocabulary): Promise<boolean> {
@@ -24,8 +24,7 @@ function fromMerges({ vocab, merges, unk_token: unknown }: TokenizerJson['model'
   for (const merge of merges)
     ranks.getOrInsert(typeof merge === 'string' ? merge.replace(' ', '') : merge.join(''), ranks.size);
   for (const [text, id] of Object.entries(vocab)) {
-    const type =
-      text === unknown ? TokenType.unknown : /^<0x[0-9A-F]{2}>$/.test(text) ? TokenType.byte : TokenType.normal;
+    const type = text === unknown ? TokenType.unknown : BYTE_TOKEN.test(text) ? TokenType.byte : TokenType.normal;
     vocabulary.set(id, text, type, -(ranks.get(text) ?? ranks.size));
   }
 }
@@ -43,10 +42,7 @@ function jsonAddsSpace(json: TokenizerJson, label: string): boolean {
 }
 
 /** SentencePiece's kind of BPE: merges over characters, with ▁ for a space and single bytes as a last resort. */
-export async function describeSentencePiece(
-  files: TokenizerFiles,
-  vocabulary: Vocabulary,
-): Promise<Description['keys']> {
+export async function describeSentencePiece(files: TokenizerFiles, vocabulary: Vocabulary): Promise<Keys> {
   const { json, settings, folder } = files;
   let addsSpace: boolean;
   // Tools that extend a vocabulary update tokenizer.json and leave tokenizer.model as it was.

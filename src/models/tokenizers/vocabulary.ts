@@ -3,6 +3,8 @@ import type { TokenizerFiles } from './files.ts';
 
 export const TokenType = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 } as const;
 
+export const BYTE_TOKEN = /^<0x[0-9A-F]{2}>$/;
+
 /** Markers that some models forget to flag as special. */
 const LOOKS_SPECIAL = /^(<[|｜].*[|｜]>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\])$/s;
 /** Twice the largest real vocabulary, and then some. */
@@ -24,7 +26,8 @@ export class Vocabulary {
 
   set(id: number, text: string, type: number, score = 0): void {
     if (id >= this.tokens.length) {
-      this.#beyond.push(`${JSON.stringify(text)} (${id})`);
+      // Gemma 3's text-only models share a tokenizer with those that see, and have no row for its image token.
+      if (text !== '<image_soft_token>') this.#beyond.push(`${JSON.stringify(text)} (${id})`);
       return;
     }
     this.tokens[id] = text;

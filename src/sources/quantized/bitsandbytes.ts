@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { derived, reshaped, type View } from '../../checkpoint/view.ts';
+import { affine, derived, reshaped, type View } from '../../checkpoint/view.ts';
 import type { NumberFormat } from '../../codecs/numbers.ts';
 import type { StoredTensor } from '../../formats/stored-tensor.ts';
 import { checkShape, parseJson } from '../../io/text.ts';
-import { affine, floatTypeNamed, numbersOf, type Weight } from '../weight.ts';
+import { floatTypeNamed, numbersOf, type Weight } from '../weight.ts';
 import { bytesOf, codesOf, eachModule, gridOf, mismatch, type Pile, type Scheme, valuesOf } from './scheme.ts';
 
 const STATE = /\.weight\.quant_state\.bitsandbytes__(nf4|fp4)$/;

@@ -1,11 +1,11 @@
 import { z } from 'zod';
-import { cropped, sizeOf, storedView, transposed, type View } from '../../checkpoint/view.ts';
+import { affine, cropped, sizeOf, storedView, transposed, type View } from '../../checkpoint/view.ts';
 import { offsetBinary } from '../../codecs/numbers.ts';
 import { type Packing, runOf } from '../../codecs/packing.ts';
 import { isPlainFloat } from '../../codecs/types.ts';
 import type { StoredTensor } from '../../formats/stored-tensor.ts';
 import { checkShape } from '../../io/text.ts';
-import { affine, numbersOf, type Weight } from '../weight.ts';
+import { numbersOf, type Weight } from '../weight.ts';
 import { fourBitFloats, scalesOf } from './fp8.ts';
 import { scaledByGroups } from './grouped.ts';
 import { codesOf, eachModule, gridOf, mismatch, type Pile, type Scheme, valuesOf } from './scheme.ts';

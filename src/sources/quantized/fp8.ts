@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { derived, sizeOf, type View } from '../../checkpoint/view.ts';
+import { derived, sizeOf, stacked, type View } from '../../checkpoint/view.ts';
 import { E2M1, E8M0 } from '../../codecs/numbers.ts';
 import type { StoredTensor } from '../../formats/stored-tensor.ts';
 import { checkShape } from '../../io/text.ts';
 import { isFloat8, numbersOf, weightOf } from '../weight.ts';
-import { codesOf, gridOf, matricesOf, type Scheme, stacked } from './scheme.ts';
+import { codesOf, gridOf, matricesOf, type Scheme } from './scheme.ts';
 
 const size = z.int().min(1);
 const settingsSchema = z.object({ weight_block_size: z.tuple([size, size]).nullish() });

@@ -1,8 +1,8 @@
-import { derived, transposed } from '../../checkpoint/view.ts';
+import { derived, stacked, transposed } from '../../checkpoint/view.ts';
 import type { StoredTensor } from '../../formats/stored-tensor.ts';
 import { weightOf } from '../weight.ts';
 import { fourBitFloats, scalesOf } from './fp8.ts';
-import { gridOf, matricesOf, mismatch, type Scheme, stacked } from './scheme.ts';
+import { gridOf, matricesOf, mismatch, type Scheme } from './scheme.ts';
 
 /** GPT-OSS's experts. The plain checkpoint has each of them transposed. */
 export const mxfp4: Scheme = (pile) =>
@@ -17,5 +17,5 @@ export const mxfp4: Scheme = (pile) =>
         derived('scaled', levels, { scales: gridOf(scale, scalesOf(scale), levels, [1, 32]), block: [1, 32] }),
       );
     });
-    return weightOf(name, [experts, 32 * groups, outputs], stacked(matrices), pile.type);
+    return { ...weightOf(name, [experts, 32 * groups, outputs], stacked(matrices), pile.type), exactType: 'MXFP4' };
   });

@@ -109,13 +109,6 @@ export function matricesOf(tensor: StoredTensor, count: number): StoredTensor[] 
   }));
 }
 
-export function stacked(parts: View[]): View {
-  const [first] = parts as [View];
-  return parts.length === 1
-    ? first
-    : { kind: 'stacked', rows: first.rows * parts.length, columns: first.columns, parts };
-}
-
 /** The bytes of a small tensor that planning needs. */
 export async function bytesOf(tensor: StoredTensor): Promise<Uint8Array> {
   if (tensor.bytes > 4 * MiB) throw mismatch(tensor, 'a small table');

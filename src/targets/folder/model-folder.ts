@@ -1,3 +1,4 @@
+import { MODEL_SUBFOLDER } from '../../io/folder.ts';
 import { readSideFile } from '../../io/text.ts';
 import { modelError } from '../../runtime/errors.ts';
 import type { Context } from '../../runtime/events.ts';
@@ -26,7 +27,7 @@ const STANDARD_NAME =
 
 async function readSideFiles({ folder, components, isPipeline }: Source): Promise<Map<string, Uint8Array>> {
   const rewritten = new Set(components.map(({ path }) => `${path}config.json`.toLowerCase()));
-  const deepest = (name: string) => (isPipeline || name.startsWith('additional_chat_templates/') ? 2 : 1);
+  const deepest = (name: string) => (isPipeline || MODEL_SUBFOLDER.test(name) ? 2 : 1);
   const isWanted = (name: string) =>
     name.split('/').length <= deepest(name) &&
     SIDE_FILE.test(name) &&

@@ -6,6 +6,15 @@ import { type Context, notify } from '../../runtime/events.ts';
 import { product } from '../../runtime/sizes.ts';
 import type { GgufSource } from './source.ts';
 
+export interface ImatrixOptions {
+  /** An importance matrix from llama-imatrix, as GGUF or .dat. */
+  imatrix?: string | undefined;
+  /** Use it only for tensors whose names contain one of these. */
+  includeWeights?: readonly string[] | undefined;
+  /** Do not use it for tensors whose names contain one of these. */
+  excludeWeights?: readonly string[] | undefined;
+}
+
 /** An importance matrix that has been checked against a model. */
 export interface Importances {
   byTensor: Map<string, Importance>;
@@ -42,13 +51,20 @@ function metadataOf({ file, dataset, entries, chunks }: Imatrix): GgufMetadata {
   return metadata;
 }
 
-export async function matchImatrix(imatrix: Imatrix, { tensors }: GgufSource, context: Context): Promise<Importances> {
+export async function matchImatrix(
+  imatrix: Imatrix,
+  { tensors }: GgufSource,
+  { includeWeights = [''], excludeWeights = [] }: ImatrixOptions,
+  context: Context,
+): Promise<Importances> {
   const { location } = imatrix.file;
   const byTensor = new Map<string, Importance>();
   const uncovered: string[] = [];
   const coverage = { matrices: 0, unseen: 0 };
-  for (const { name, shape } of tensors) {
-    const entry = imatrix.entries.get(name);
+  for (const { name, shape, imatrixName = name } of tensors) {
+    const isNamed = (part: string) => imatrixName.includes(part);
+    if (!includeWeights.some(isNamed) || excludeWeights.some(isNamed)) continue;
+    const entry = imatrix.entries.get(imatrixName);
     if (!entry && shape.length > 1 && /^blk\..*(?<!norm|conv1d)\.weight$/.test(name)) uncovered.push(name);
     if (!entry) continue;
     const [columns, matrices] = [shape.at(-1) ?? 1, product(shape.slice(0, -2))];
@@ -63,7 +79,9 @@ export async function matchImatrix(imatrix: Imatrix, { tensors }: GgufSource, co
     byTensor.set(name, { location, offset: entry.offset, matrixRows: shape.at(-2) ?? 1 });
   }
   if (byTensor.size === 0)
-    throw modelError(`${location} names none of this model's tensors. It was made for another model.`);
+    throw modelError(
+      `${location} names none of this model's tensors that it may be used for. Check that it was made for this model.`,
+    );
   if (uncovered.length > 0)
     notify(context, `The importance matrix has nothing for ${listOf(uncovered, 4)}: their columns count equally.`);
   if (coverage.unseen > 0) {

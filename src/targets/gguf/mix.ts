@@ -3,6 +3,7 @@ import { isQuantized, TYPES, type TypeName } from '../../codecs/types.ts';
 import { numberAt, stringAt } from '../../formats/gguf/values.ts';
 import type { Position, Preset } from './presets.ts';
 import { type GgufSource, layerOf, type SourceTensor } from './source.ts';
+import type { TypeOverrides } from './type-overrides.ts';
 
 /** Small or delicate matrices, which llama.cpp's kernels often cannot run in a block type at all. */
 const NEVER_QUANTIZED = new RegExp(
@@ -17,8 +18,11 @@ const NEVER_QUANTIZED = new RegExp(
     .join('|'),
 );
 
-/** The type with blocks of 32 that stands in for one with blocks of 256. */
+/** The type with blocks of 32 that stands in for one with larger blocks. The i-quants all take IQ4_NL. */
 const NARROW_STAND_IN: Partial<Record<TypeName, TypeName>> = {
+  TQ1_0: 'Q4_0',
+  TQ2_0: 'Q4_0',
+  Q1_0: 'Q4_0',
   Q2_K: 'Q4_0',
   Q3_K: 'Q4_0',
   Q4_K: 'Q5_0',
@@ -40,13 +44,16 @@ const ROLES = {
   embedding: /^(per_layer_)?token_embd\.weight$/,
   value: /attn_(v|qkv|kv_b)\.weight/,
   key: /attn_k\.weight/,
+  query: /attn_q\.weight/,
   attentionOutput: /attn_output\.weight/,
+  up: /ffn_up/,
+  gate: /ffn_gate/,
   down: /ffn_down/,
 };
 
 type Role = keyof typeof ROLES;
 
-const roleOf = (name: string) => (Object.keys(ROLES) as Role[]).find((role) => ROLES[role].test(name));
+export const roleOf = (name: string) => (Object.keys(ROLES) as Role[]).find((role) => ROLES[role].test(name));
 const fits = (type: TypeName, { shape }: SourceTensor) => (shape.at(-1) ?? 1) % TYPES[type].blockSize === 0;
 
 function mayBeQuantized({ name, shape }: SourceTensor): boolean {
@@ -76,34 +83,71 @@ export interface TypeChoice {
   fallbackFrom?: TypeName;
 }
 
-/** A choice for each of the source's tensors, in their order. */
-export function chooseTypes(source: GgufSource, preset: Preset, hasImatrix: boolean): TypeChoice[] {
-  const { layers, experts, groupedQueries, isFalcon, is70B, isTied, valueCount } = traitsOf(source);
-  const position = (index: number, count: number): Position => ({ index, count, groupedQueries, isFalcon, hasImatrix });
-  const { base } = preset;
-  const seen = { value: 0, down: 0 };
+/** The preset's rules. They count the tensors of each role, so they must be asked in order. */
+function mixer(source: GgufSource, preset: Preset, hasImatrix: boolean) {
+  const { layers, valueCount, is70B, isTied, ...traits } = traitsOf(source);
+  const { experts, isFalcon } = traits;
+  const { base, isTiny = false } = preset;
+  const position = (index: number, count: number): Position => ({ index, count, hasImatrix, ...traits });
+  const seen = { value: 0, down: 0, gate: 0, up: 0 };
+  const inLayer = (role: keyof typeof seen, { name }: SourceTensor) =>
+    position(experts > 1 && !isTiny ? layerOf(name) : seen[role]++, layers);
 
-  const byRole = (tensor: SourceTensor): TypeName | false | undefined => {
+  return (tensor: SourceTensor, headType: TypeName | undefined): TypeName | false | undefined => {
     const role = roleOf(tensor.name);
     if (role === 'output' || (role === 'embedding' && isTied)) {
-      return base === 'Q8_0' || isFalcon || !fits(base, tensor) ? 'Q8_0' : 'Q6_K';
+      const staysWide = base === 'Q8_0' || preset.experts || isFalcon || !fits(base, tensor);
+      return headType ?? (staysWide ? 'Q8_0' : (preset.head ?? 'Q6_K'));
     }
-    if (role === 'value') {
-      const type = preset.value?.(position(seen.value++, valueCount)) || base;
-      if (experts === 8) return 'Q8_0';
-      return is70B && (type === 'Q3_K' || type === 'Q4_K') ? 'Q5_K' : type;
+    if (preset.experts) return tensor.shape.slice(0, -2).some((length) => length > 1) ? preset.experts : 'Q8_0';
+    switch (role) {
+      case 'embedding':
+        return preset.embedding;
+      case 'value': {
+        const type = preset.value?.(position(seen.value++, valueCount)) || base;
+        if (isTiny) return type;
+        if (experts === 8) return 'Q8_0';
+        return is70B && (type === 'Q3_K' || type === 'Q4_K') ? 'Q5_K' : type;
+      }
+      case 'key':
+        return experts === 8 ? (isTiny ? 'Q4_K' : 'Q8_0') : preset.queryAndKey;
+      case 'query':
+        return preset.queryAndKey;
+      case 'attentionOutput':
+        if (experts === 8 && (isTiny || !isFalcon)) return preset.liftsMixtralOutput && 'Q5_K';
+        return preset.attentionOutput?.(position(0, 0));
+      case 'down':
+        return preset.down?.(inLayer(role, tensor));
+      default:
+        return role && preset.gateAndUp?.(inLayer(role, tensor));
     }
-    if (role === 'key') return experts === 8 && 'Q8_0';
-    if (role === 'down') return preset.down?.(position(experts > 1 ? layerOf(tensor.name) : seen.down++, layers));
-    if (role !== 'attentionOutput') return undefined;
-    return experts === 8 && !isFalcon ? preset.liftsMixtralOutput && 'Q5_K' : preset.attentionOutput?.(position(0, 0));
   };
+}
 
+/** A choice for each of the source's tensors, in their order. Without a preset, each keeps its type. */
+export function chooseTypes(
+  source: GgufSource,
+  preset: Preset | undefined,
+  overrides: TypeOverrides,
+  hasImatrix: boolean,
+): TypeChoice[] {
+  const byPreset = preset && mixer(source, preset, hasImatrix);
   return source.tensors.map((tensor) => {
+    const role = roleOf(tensor.name);
+    const isLeft = role === 'output' && overrides.leaveOutputTensor;
+    if (!preset || isLeft) return { type: tensor.storedType ?? (mayBeQuantized(tensor) ? tensor.floatType : 'F32') };
     if (!mayBeQuantized(tensor)) return { type: tensor.storedType ?? 'F32' };
-    const wanted = (isQuantized(base) && byRole(tensor)) || base;
+    const stated =
+      (role === 'output' && overrides.head) ||
+      (role === 'embedding' && overrides.embedding) ||
+      overrides.byName(tensor.name);
+    const wanted =
+      stated ||
+      tensor.exactType ||
+      (isQuantized(preset.base) && !overrides.pure && byPreset?.(tensor, overrides.head)) ||
+      preset.base;
     if (fits(wanted, tensor)) return { type: wanted };
-    const standIn = NARROW_STAND_IN[wanted];
+    const standIn = wanted.startsWith('IQ') ? 'IQ4_NL' : NARROW_STAND_IN[wanted];
     return { type: standIn && fits(standIn, tensor) ? standIn : 'F16', fallbackFrom: wanted };
   });
 }

@@ -6,17 +6,20 @@ import { gguf } from '../../formats/gguf/values.ts';
 import { listOf, modelError, usageError } from '../../runtime/errors.ts';
 import { type Context, notify } from '../../runtime/events.ts';
 import type { Importances } from './importance.ts';
-import { chooseTypes, type TypeChoice } from './mix.ts';
-import type { Preset } from './presets.ts';
+import { chooseTypes, roleOf, type TypeChoice } from './mix.ts';
+import { needsImatrix, type Preset } from './presets.ts';
 import type { GgufSource, SourceTensor } from './source.ts';
 import { layOutFiles } from './splits.ts';
+import type { TypeOverrides } from './type-overrides.ts';
 
 export interface GgufSettings {
   path: string;
   importances: Importances | undefined;
   /** For tensors that the importance matrix, if there is one, leaves out. */
   estimates: Map<string, Importance>;
+  overrides: TypeOverrides;
   maxShardSize: number | undefined;
+  keepSplit: boolean;
   allowRequantize: boolean;
   strict: boolean;
 }
@@ -33,7 +36,7 @@ function checkConversions(tensors: Chosen[], preset: Preset, settings: GgufSetti
   const lossy = changed.filter(({ storedType }) => storedType && isQuantized(storedType));
   if (lossy.length === 0) return;
   const types = listOf([...new Set(lossy.map(({ storedType }) => storedType ?? ''))]);
-  if (isQuantized(preset.base) && !settings.allowRequantize) {
+  if (lossy.some(({ type }) => isQuantized(type)) && !settings.allowRequantize) {
     throw usageError(
       `The source is already quantized (${types}), and ${preset.name} would add its error to that. ` +
         'Start from the original model, or add --allow-requantize.',
@@ -57,25 +60,55 @@ function checkFallbacks(tensors: Chosen[], preset: Preset, strict: boolean, cont
   notify(context, message);
 }
 
-export function planGguf(source: GgufSource, preset: Preset, settings: GgufSettings, context: Context): OutputPlan {
-  const importances = isQuantized(preset.base) ? settings.importances : undefined;
-  const choices = chooseTypes(source, preset, importances !== undefined);
+function requireImportances(tensors: Chosen[], preset: Preset, importances: Importances | undefined): void {
+  const lacking = tensors.filter(
+    ({ name, type, storedType }) =>
+      needsImatrix(preset, type) &&
+      type !== storedType &&
+      !importances?.byTensor.has(name) &&
+      !/^(output|embedding)$/.test(roleOf(name) ?? ''),
+  );
+  if (lacking.length === 0) return;
+  const names = listOf(
+    lacking.map(({ name, type }) => `${name} (${type})`),
+    4,
+  );
+  throw usageError(
+    `These tensors have no importances, and their types are too coarse without: ${names}. Give an --imatrix that covers them, or a wider type with --tensor-type.`,
+  );
+}
+
+/** Without a preset, every tensor keeps its type. */
+export function planGguf(
+  source: GgufSource,
+  preset: Preset | undefined,
+  settings: GgufSettings,
+  context: Context,
+): OutputPlan {
+  const choices = chooseTypes(source, preset, settings.overrides, settings.importances !== undefined);
+  const importances = preset && choices.some(({ type }) => isQuantized(type)) ? settings.importances : undefined;
   const chosen = source.tensors.map((tensor, index) => ({ ...tensor, ...(choices[index] as TypeChoice) }));
-  checkConversions(chosen, preset, settings, context);
-  checkFallbacks(chosen, preset, settings.strict, context);
+  if (preset) {
+    checkConversions(chosen, preset, settings, context);
+    checkFallbacks(chosen, preset, settings.strict, context);
+    requireImportances(chosen, preset, importances);
+  }
   const metadata = new Map([
     ...source.metadata,
     ['general.quantization_version', gguf.u32(2)],
-    ['general.file_type', gguf.u32(preset.id)],
+    ...(preset ? [['general.file_type', gguf.u32(preset.id)] as const] : []),
     ...(importances?.metadata ?? []),
   ]);
-  const { files, places } = layOutFiles(settings.path, metadata, chosen, settings.maxShardSize);
+  // Sorting is stable, so each part keeps its tensors in layer order.
+  if (settings.keepSplit) chosen.sort((a, b) => (a.part ?? '').localeCompare(b.part ?? '', 'en'));
+  const split = settings.keepSplit ? [...Map.groupBy(chosen, ({ part }) => part).values()] : settings.maxShardSize;
+  const { files, places } = layOutFiles(settings.path, metadata, chosen, split);
   const tensors = chosen.map(({ name, shape, view, type, fallbackFrom }, index) => {
     const importance = isQuantized(type)
       ? (importances?.byTensor.get(name) ?? settings.estimates.get(name))
       : undefined;
-    // Each expert has its own importances.
-    const matrixRows = importance && shape.at(-2);
+    // Each expert has its own importances, and may have its own place in the source.
+    const matrixRows = importance || view.kind === 'stacked' ? shape.at(-2) : undefined;
     return {
       name,
       shape,
@@ -86,5 +119,5 @@ export function planGguf(source: GgufSource, preset: Preset, settings: GgufSetti
       fallbackFrom,
     };
   });
-  return { target: preset.name, path: settings.path, isFolder: false, files, obsolete: [], tensors };
+  return { target: preset?.name ?? 'COPY', path: settings.path, isFolder: false, files, obsolete: [], tensors };
 }

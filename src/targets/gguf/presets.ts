@@ -8,6 +8,7 @@ export interface Position {
   groupedQueries: boolean;
   hasImatrix: boolean;
   isFalcon: boolean;
+  experts: number;
 }
 
 /** A type other than the base for some tensors of a role. */
@@ -19,12 +20,20 @@ export interface Preset {
   /** `general.file_type`. */
   id: number;
   base: TypeName;
+  /** Q6_K unless stated. An embedding that is also the head counts as the head. */
+  head?: TypeName;
+  embedding?: TypeName;
+  queryAndKey?: TypeName;
   value?: Rule;
+  gateAndUp?: Rule;
   down?: Rule;
   attentionOutput?: Rule;
   /** With exactly eight experts, the attention output is Q5_K. */
   liftsMixtralOutput?: boolean;
-  needsImatrix?: boolean;
+  /** At 2 bits and below the large and eight-expert models get less, and `down` counts tensors, not layers. */
+  isTiny?: boolean;
+  /** The type of stacked experts; all else is then Q8_0. */
+  experts?: TypeName;
 }
 
 const inFirst = (fraction: number, { index, count }: Position) => index < Math.floor(count / fraction);
@@ -39,6 +48,29 @@ function q4kmDown(at: Position): TypeName | false {
   if (at.isFalcon) return inFirst(16, at) ? 'Q6_K' : deservesMore(at) && 'Q5_K';
   return deservesMore(at) && 'Q6_K';
 }
+
+/** `better` is for the first layers' down matrices, the values and the embedding. */
+function tiny(name: string, id: number, base: TypeName, better: TypeName, output?: TypeName): Preset {
+  return {
+    name,
+    id,
+    base,
+    head: 'Q5_K',
+    embedding: better,
+    value: (at) => (at.groupedQueries || at.experts >= 4 ? 'Q4_K' : better),
+    down: (at) => inFirst(8, at) && better,
+    attentionOutput: () => output ?? false,
+    liftsMixtralOutput: true,
+    isTiny: true,
+  };
+}
+
+const IQ3 = { value: (at) => at.groupedQueries && 'Q4_K', liftsMixtralOutput: true } satisfies Partial<Preset>;
+const IQ4 = {
+  value: (at) => at.groupedQueries && 'Q5_K',
+  down: (at) => !at.hasImatrix && inFirst(8, at) && 'Q5_K',
+  liftsMixtralOutput: true,
+} satisfies Partial<Preset>;
 
 export const PRESETS: Preset[] = [
   { name: 'F32', id: 0, base: 'F32' },
@@ -64,7 +96,6 @@ export const PRESETS: Preset[] = [
     base: 'Q2_K',
     value: (at) => at.groupedQueries && 'Q4_K',
     down: (at) => inFirst(8, at) && 'Q4_K',
-    needsImatrix: true,
   },
   { name: 'Q3_K_S', id: 11, base: 'Q3_K', liftsMixtralOutput: true },
   {
@@ -109,10 +140,63 @@ export const PRESETS: Preset[] = [
     down: (at) => deservesMore(at) && 'Q6_K',
   },
   { name: 'Q6_K', id: 18, base: 'Q6_K' },
+  tiny('IQ1_S', 24, 'IQ1_S', 'Q2_K', 'IQ2_XXS'),
+  tiny('IQ1_M', 31, 'IQ1_M', 'Q2_K', 'IQ2_XXS'),
+  tiny('IQ2_XXS', 19, 'IQ2_XXS', 'Q2_K'),
+  tiny('IQ2_XS', 20, 'IQ2_XS', 'Q2_K'),
+  tiny('IQ2_S', 28, 'IQ2_XS', 'IQ3_S', 'IQ3_S'),
+  tiny('IQ2_M', 29, 'IQ2_S', 'IQ3_S', 'IQ3_S'),
+  {
+    ...IQ3,
+    name: 'IQ3_XXS',
+    id: 23,
+    base: 'IQ3_XXS',
+    head: 'Q5_K',
+    embedding: 'IQ3_S',
+    queryAndKey: 'IQ2_S',
+    attentionOutput: (at) => !at.isFalcon && 'IQ3_S',
+  },
+  {
+    ...IQ3,
+    name: 'IQ3_XS',
+    id: 22,
+    base: 'IQ3_S',
+    queryAndKey: 'IQ3_XXS',
+    gateAndUp: (at) => !inFirst(8, at) && at.index < Math.floor((7 * at.count) / 8) && 'IQ3_XXS',
+  },
+  { ...IQ3, name: 'IQ3_S', id: 26, base: 'IQ3_S' },
+  {
+    ...IQ3,
+    name: 'IQ3_M',
+    id: 27,
+    base: 'IQ3_S',
+    value: () => 'Q4_K',
+    down: (at) => (inFirst(8, at) || (at.experts === 8 && deservesMore(at))) && 'Q4_K',
+    attentionOutput: (at) => !at.isFalcon && 'Q4_K',
+  },
+  { ...IQ4, name: 'IQ4_XS', id: 30, base: 'IQ4_XS' },
+  { ...IQ4, name: 'IQ4_NL', id: 25, base: 'IQ4_NL' },
+  { name: 'TQ1_0', id: 36, base: 'TQ1_0', embedding: 'Q4_K' },
+  { name: 'TQ2_0', id: 37, base: 'TQ2_0', embedding: 'Q4_K' },
+  { name: 'Q1_0', id: 40, base: 'Q1_0' },
+  { name: 'MXFP4_MOE', id: 38, base: 'MXFP4', experts: 'MXFP4' },
 ];
 
-/** Any letter case. Q3_K, Q4_K and Q5_K mean their _M mix. */
+/** Types that are too coarse without importances, whatever the preset. */
+const NEEDS_IMATRIX: TypeName[] = ['IQ1_S', 'IQ1_M', 'IQ2_XXS', 'IQ2_XS', 'IQ2_S', 'IQ3_XXS'];
+
+export function needsImatrix({ name }: Preset, type: TypeName): boolean {
+  return NEEDS_IMATRIX.includes(type) || (name === 'Q2_K_S' && type === 'Q2_K');
+}
+
+/** Whether any ordinary model needs one for this preset. */
+export const presetNeedsImatrix = (preset: Preset) => needsImatrix(preset, preset.queryAndKey ?? preset.base);
+
+/** Any letter case. Q3_K, Q4_K and Q5_K mean their _M mix, and MXFP4 means MXFP4_MOE. */
 export function presetNamed(name: string): Preset | undefined {
-  const wanted = name.toUpperCase().replace(/^Q[345]_K$/, '$&_M');
+  const wanted = name
+    .toUpperCase()
+    .replace(/^Q[345]_K$/, '$&_M')
+    .replace(/^MXFP4$/, '$&_MOE');
   return PRESETS.find((preset) => preset.name === wanted);
 }

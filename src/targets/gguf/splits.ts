@@ -50,20 +50,19 @@ function partition(metadata: GgufMetadata, tensors: TensorEntry[], limit: number
   return parts;
 }
 
-/** One file, or llama.cpp's numbered parts if one would exceed `limit`; and each tensor's place in them. */
+/** One file or llama.cpp's numbered parts, and each tensor's place in them. `split` is a size limit, or the parts themselves. */
 export function layOutFiles(
   path: string,
   metadata: GgufMetadata,
   tensors: TensorEntry[],
-  limit = Number.POSITIVE_INFINITY,
+  split: number | TensorEntry[][] = Number.POSITIVE_INFINITY,
 ) {
   const whole = layOutGguf(metadata, tensors);
+  const parts = Array.isArray(split) ? split : whole.size <= split ? [tensors] : partition(metadata, tensors, split);
   const layouts =
-    whole.size <= limit
+    parts.length === 1
       ? [whole]
-      : partition(metadata, tensors, limit).map((part, index, { length }) =>
-          layOutGguf(partMetadata(metadata, index, length, tensors.length), part),
-        );
+      : parts.map((part, index, { length }) => layOutGguf(partMetadata(metadata, index, length, tensors.length), part));
   const number = (value: number) => String(value).padStart(5, '0');
   const pathOf = (index: number) =>
     layouts.length === 1

@@ -10,7 +10,10 @@ const WIDEST_NORM = 1 << 19;
  * Importances for the output head, which llama-imatrix leaves out by default. The head's input is the
  * last norm's output, so each column's size follows that norm's gain, and no calibration is needed.
  */
-export async function headImportance(inputs: InputFile[], { tensors }: GgufSource): Promise<Map<string, Importance>> {
+export async function estimateImportances(
+  inputs: InputFile[],
+  { tensors }: GgufSource,
+): Promise<Map<string, Importance>> {
   const named = (wanted: string) => tensors.find(({ name }) => name === wanted);
   const head = named('output.weight') ?? named('token_embd.weight');
   const norm = named('output_norm.weight');
