@@ -11,7 +11,7 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     threads: { type: 'string', default: String(availableParallelism()) },
-    layers: { type: 'string', default: '8' },
+    layers: { type: 'string', default: '6' },
   },
 });
 const wanted = (target: string) =>
@@ -24,5 +24,5 @@ const help = median(Array.from({ length: 9 }, () => seconds(() => bitpress('--he
 console.log(`bitpress --help: ${(1000 * help).toFixed(0)} ms`);
 for (const bench of [benchGguf, benchSdnq]) bench(model, Number(values.threads), wanted);
 // llama-quantize takes minutes for each i-quant on more.
-console.log('\nOn 2 layers:');
-benchIQuants(await firstLayers(2), Number(values.threads), wanted);
+console.log('\nOn one layer:');
+benchIQuants(await firstLayers(1), Number(values.threads), wanted);

@@ -11,8 +11,8 @@ export interface QualitySettings {
   evaluationText: string;
 }
 
-const CALIBRATION_CHUNKS = 24;
-const EVALUATION_CHUNKS = 8;
+const CALIBRATION_CHUNKS = 12;
+const EVALUATION_CHUNKS = 4;
 
 /** A build for this very processor judges several times faster than the portable one. */
 const PERPLEXITY = process.env.LLAMA_PERPLEXITY ?? llamaTool('perplexity');

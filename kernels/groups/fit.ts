@@ -1,6 +1,7 @@
 // Chooses each group's scale and offset: the plain fit to its extremes, then clippings, then least squares.
 import { maxOfLanes, mulAdd, splat, sumOfLanes, zeros } from '../simd';
 import { asStored, GroupLevels, inverseOf, nearestFloat } from './levels';
+import { fitNarrow, narrowOffset, narrowScale, suitsNarrow } from './narrow';
 
 /** The best pair that has been tried, and the most promising refit of any. */
 let bestError: f64 = 0;
@@ -122,8 +123,19 @@ function fitGroup(source: usize, size: u32, levels: GroupLevels, isFloat: bool, 
   refitError = Infinity;
   bestScale = asStored(plainScale, levels.storage);
   bestOffset = asStored(plainOffset, levels.storage);
-  const openings = levels.openings;
+  let openings = levels.openings;
   if (openings === 0) return;
+  if (!isFloat && suitsNarrow(size, levels, lowest, highest)) {
+    fitNarrow(source, size, levels, lowest, highest, deviation, hasOffset);
+    if (levels.storage === 0) {
+      bestScale = narrowScale;
+      bestOffset = narrowOffset;
+      return;
+    }
+    // Rounding the scale may spoil the result, so it still has to beat the plain fit.
+    attempt(source, size, levels, narrowScale, narrowOffset, isFloat, hasOffset);
+    openings = 0;
+  }
   for (let turn = 0; turn <= openings + levels.polishes; turn++) {
     const share = <f32>(turn - 1) / <f32>openings;
     let scale = plainScale;

@@ -21,7 +21,7 @@ const REACH = [0, 0.8, 1.49, 2.05, 2.51, 2.92, 3.28, 3.61, 3.92];
 /** Openings and polishes. Narrow types have the most to gain. */
 function effortFor({ kind, bits }: WholeNumbers | SmallFloat): [number, number] {
   if (kind === 'float') return bits <= 8 ? [4, 1] : [1, 0];
-  return bits <= 3 ? [3, 2] : bits === 4 ? [5, 1] : bits <= 6 ? [3, 0] : [1, 0];
+  return bits <= 4 ? [4, 1] : bits <= 6 ? [3, 0] : [1, 0];
 }
 
 export class GroupCodec {

@@ -2,6 +2,9 @@ import type { Kernels } from '../codecs/kernels.ts';
 import { roundFloats } from '../codecs/round-floats.ts';
 import type { FloatType } from '../codecs/types.ts';
 
+/** A weight matrix's spectrum is nearly flat, so further steps cost much and take off little more. */
+const MOST_STEPS = 1;
+
 /** Makes the rows orthonormal, in place. A row that the others already span becomes zero. */
 function orthonormalize(matrix: Float32Array, rank: number): void {
   const width = matrix.length / rank;
@@ -58,7 +61,7 @@ export class LowRank {
       return state / 2147483647 - 0.5;
     };
     kernels.floats(this.down, size).set(new Float32Array(size).map(noise));
-    for (let step = 0; step <= steps; step++) {
+    for (let step = 0; step <= Math.min(steps, MOST_STEPS); step++) {
       this.#settle('F32');
       kernels.floats(this.down, size).fill(0);
       for await (const { floats, rows } of strips()) {
