@@ -33,3 +33,4 @@ export * from './blocks/mxfp4';
 export * from './blocks/q1_0';
 export * from './blocks/tq1_0';
 export * from './blocks/tq2_0';
+export * from './scan';

@@ -2,18 +2,23 @@ import type { GgufMetadata } from '../formats/gguf/values.ts';
 import type { StoredTensor } from '../formats/stored-tensor.ts';
 import type { Folder } from '../io/folder.ts';
 import type { InputFile } from '../io/input-file.ts';
-import { modelError } from '../runtime/errors.ts';
+import { BitpressError, modelError } from '../runtime/errors.ts';
 
 /** A folder, file or repo as named tensors and side files. */
 export interface Checkpoint {
   name: string;
   folder: Folder;
   tensors: Map<string, StoredTensor>;
+  /** The names of the files that hold them. */
+  files: string[];
+  /** What the index says, which may not be so. */
+  index?: { name: string; shardOf: Map<string, string>; totalSize: number | undefined } | undefined;
   /** Present when the source is GGUF. */
   metadata?: GgufMetadata;
 }
 
 const SHARDS_AT_ONCE = 16;
+const MOST_REFUSALS = 20;
 
 /** Reads every shard's header, several at a time because each may be a round trip to the Hub. */
 export async function readShards<T>(
@@ -21,11 +26,17 @@ export async function readShards<T>(
   names: string[],
   read: (file: InputFile) => Promise<T>,
 ): Promise<T[]> {
-  const headers: T[] = [];
+  const [headers, refusals]: [T[], string[]] = [[], []];
   for (let first = 0; first < names.length; first += SHARDS_AT_ONCE) {
     const batch = names.slice(first, first + SHARDS_AT_ONCE);
-    headers.push(...(await Promise.all(batch.map(async (name) => read(folder.require(name))))));
+    for (const result of await Promise.allSettled(batch.map(async (name) => read(folder.require(name))))) {
+      if (result.status === 'fulfilled') headers.push(result.value);
+      else if (result.reason instanceof BitpressError && result.reason.kind === 'model')
+        refusals.push(result.reason.message);
+      else throw result.reason;
+    }
   }
+  if (refusals.length > 0) throw modelError(refusals.slice(0, MOST_REFUSALS).join('\n'));
   return headers;
 }
 

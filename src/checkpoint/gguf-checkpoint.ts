@@ -16,7 +16,7 @@ export async function openGgufSet(folder: Folder, { stem, names }: ShardSet): Pr
     if (number !== index + 1 || count !== parts.length) {
       throw modelError(
         `${names[index]} says that it is part ${number} of ${count}, but by its name it is part ${index + 1} of ` +
-          `${parts.length}. Give the parts their original names, NAME-00001-of-0000N.gguf and so on.`,
+          `${parts.length}. Give the parts their original names, NAME-00001-of-0000N.gguf and so on, or run "bitpress repair".`,
       );
     }
   }
@@ -26,5 +26,5 @@ export async function openGgufSet(folder: Folder, { stem, names }: ShardSet): Pr
   if (promised !== tensors.size) {
     throw modelError(`${names[0]} promises ${promised} tensors, but its parts hold ${tensors.size}. Fetch them again.`);
   }
-  return { name: stem.replace(TYPE_SUFFIX, ''), folder, tensors, metadata };
+  return { name: stem.replace(TYPE_SUFFIX, ''), folder, tensors, metadata, files: names };
 }

@@ -10,7 +10,10 @@ import { type Context, notify } from '../runtime/events.ts';
 import { type Checkpoint, readShards, tensorsByName } from './checkpoint.ts';
 import { completeSetOf, missingShards, onlySet, type ShardSet } from './shard-sets.ts';
 
-const indexSchema = z.object({ weight_map: z.record(z.string(), z.string()) });
+const indexSchema = z.object({
+  weight_map: z.record(z.string(), z.string()),
+  metadata: z.object({ total_size: z.coerce.number().optional() }).optional().catch(undefined),
+});
 /** What transformers and diffusers call their weights. */
 const STANDARD_STEMS = ['model', 'diffusion_pytorch_model', 'pytorch_model'];
 
@@ -43,7 +46,7 @@ export async function openIndexedSet(
 ): Promise<Checkpoint> {
   const { folder, file } = place;
   const indexFile = STANDARD_STEMS.map((stem) => folder.find(`${stem}${extension}.index.json`)).find(Boolean);
-  const weightMap = indexFile ? (await readJson(indexFile, indexSchema)).weight_map : {};
+  const { weight_map: weightMap = {}, metadata } = indexFile ? await readJson(indexFile, indexSchema) : {};
   const listed = [...new Set(Object.values(weightMap))].sort();
   const present = listed.flatMap((name) => folder.spelling(name) ?? []);
   const missing = listed.filter((name) => !folder.spelling(name));
@@ -66,10 +69,17 @@ export async function openIndexedSet(
   const agrees = ([tensor, shard]: [string, string]) => tensors.get(tensor)?.file.name === folder.find(shard)?.name;
   const entries = Object.entries(weightMap);
   if (indexFile && !file && (missing.length > 0 || entries.length !== tensors.size || !entries.every(agrees))) {
-    notify(context, `${indexFile.name} is stale: it does not match the files. Their own headers are used instead.`);
+    notify(
+      context,
+      `${indexFile.name} is stale: it does not match the files. Their own headers are used instead, and "bitpress repair" mends it.`,
+    );
   }
   const used = new Set(names);
   const ignored = sets.flatMap((set) => set.names).filter((name) => !used.has(name));
   if (ignored.length > 0) notify(context, `Reading ${listOf(names, 2)}; ignoring ${listOf(ignored)}.`);
-  return { name: place.name, folder, tensors };
+  const index =
+    indexFile && (!file || followsIndex || isStandard(completeSetOf(folder, file)))
+      ? { name: indexFile.name, shardOf: new Map(entries), totalSize: metadata?.total_size }
+      : undefined;
+  return { name: place.name, folder, tensors, files: names, index };
 }

@@ -62,6 +62,11 @@ export function storedView({ shape, file, offset, type }: StoredTensor): StoredV
   };
 }
 
+/** A tensor's bytes, one to a row. */
+export function bytesView({ file, offset, bytes }: Pick<StoredTensor, 'file' | 'offset' | 'bytes'>): StoredView {
+  return { kind: 'stored', rows: bytes, columns: 1, location: file.location, offset, type: 'U8' };
+}
+
 export function valuesView(values: Float32Array): View {
   return { kind: 'values', rows: 1, columns: values.length, values };
 }

@@ -1,8 +1,11 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from 'commander';
 import { VERSION } from '../runtime/version.ts';
+import { addCheckingCommands } from './commands/checking.ts';
+import { addCopyingCommands } from './commands/copying.ts';
+import { addPushCommand } from './commands/push.ts';
+import { addQuantizeCommand } from './commands/quantize.ts';
 import { printable } from './printable.ts';
-import { addQuantizeCommand } from './quantize-command.ts';
 
 const WRONG_CALL = 2;
 
@@ -16,7 +19,7 @@ const program = new Command('bitpress')
   .version(VERSION)
   .configureOutput({ outputError: (message, write) => write(printable(message)) })
   .exitOverride();
-addQuantizeCommand(program);
+for (const add of [addQuantizeCommand, addCheckingCommands, addCopyingCommands, addPushCommand]) add(program);
 
 try {
   await program.parseAsync();

@@ -17,9 +17,10 @@ function formatDuration(seconds: number): string {
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-function status({ phase, done, total, weightsPerSecond, secondsLeft }: ProgressEvent): string {
+function status({ phase, unit, done, total, perSecond, secondsLeft }: ProgressEvent): string {
   const percent = String(Math.floor((100 * done) / total)).padStart(3);
-  return `${percent}%  ${(weightsPerSecond / 1e6).toFixed(0)}M weights/s  ${formatDuration(secondsLeft)} left${phase === 'measuring' ? ' to measure' : ''}`;
+  const rate = `${(perSecond / 1e6).toFixed(0)}${unit === 'bytes' ? ' MB/s' : 'M weights/s'}`;
+  return `${percent}%  ${rate}  ${formatDuration(secondsLeft)} left${phase === 'writing' ? '' : ` (${phase})`}`;
 }
 
 function bar(event: ProgressEvent): string {

@@ -31,7 +31,7 @@ export const blocks: EncodingKind<BlockEncoding> = {
   }),
   create({ type, copies, importance }, { reader, shape: { columns }, firstRow, stripRows, parts }) {
     const { kernels } = reader;
-    const decoded = kernels.allocate(stripRows * columns * 4);
+    const decoded = copies ? 0 : kernels.allocate(stripRows * columns * 4);
     let weights = importance ? kernels.allocate(columns * 4) : 0;
     return {
       async prepare() {

@@ -4,6 +4,7 @@ import type { Context } from '../runtime/events.ts';
 import { progressMeter } from '../runtime/progress.ts';
 import { sum } from '../runtime/sizes.ts';
 import type { Draft } from './draft.ts';
+import { InFlight } from './in-flight.ts';
 import type { Sink, TileResult } from './run-tile.ts';
 import { spansOf } from './spans.ts';
 import { StreamLedger, sourceSpan } from './streams.ts';
@@ -35,9 +36,7 @@ export class Filler {
   readonly #runner: TileRunner;
   readonly #context: Context;
   readonly #ledger: StreamLedger;
-  /** Each tile under way, with the offset at which its source bytes start. */
-  readonly #running = new Map<Promise<void>, number>();
-  #failure: { error: unknown } | undefined;
+  readonly #running: InFlight;
   #committing: Promise<void> | undefined;
   readonly #streamed: readonly StreamedFile[];
   #advance: (weights: number, tensor: string) => void = () => {};
@@ -47,12 +46,14 @@ export class Filler {
     this.#drafts = drafts;
     this.#runner = runner;
     this.#context = context;
+    this.#running = new InFlight(context.signal);
     this.#ledger = new StreamLedger(drafts, streamed);
   }
 
   async fill(works: readonly Work[], pending: readonly PendingTile[]): Promise<void> {
     const total = sum(works, ({ view }) => view.rows * view.columns);
-    this.#advance = progressMeter('writing', total, total - sum(pending, weightsIn), this.#context);
+    const unit = works.every(({ view }) => view.kind === 'stored' && view.type === 'U8') ? 'bytes' : 'weights';
+    this.#advance = progressMeter({ phase: 'writing', unit }, total, total - sum(pending, weightsIn), this.#context);
     const byInput = Map.groupBy(pending, (tile) =>
       this.#streamed.length > 0 ? sourceSpan(tile.work, tile).location : '',
     );
@@ -65,35 +66,35 @@ export class Filler {
       }
       for (const tile of [...byInput.values()].flat()) await this.#start(tile, 0);
     } catch (error) {
-      this.#fail(error);
+      this.#running.fail(error);
     }
     // Whatever stopped the job, the tiles under way are finished and kept.
-    await Promise.all(this.#running.keys());
+    await this.#running[Symbol.asyncDispose]();
     clearInterval(timer);
     await this.#committing;
     await this.#startCommit();
-    if (!this.#failure) return;
-    const { error } = this.#failure;
+    if (!this.#running.failure) return;
+    const { error } = this.#running.failure;
     if (error instanceof CorruptDownload) for (const draft of this.#drafts) draft.forget(error.location);
     throw error;
   }
 
   async #fillFromStream(file: StreamedFile, tiles: readonly PendingTile[]): Promise<void> {
     if (tiles.length === 0 && this.#ledger.isVerified(file)) return;
-    await this.#waitUntil(0);
+    await this.#running.waitUntil(0);
     try {
       const located = tiles.map((tile) => ({ tile, ...sourceSpan(tile.work, tile) }));
       for (const { tile, start, end } of located.sort((a, b) => a.start - b.start)) {
-        await file.advance(end, end - Math.min(start, ...this.#running.values()));
+        await this.#running.advance(file, start, end);
         await this.#start(tile, start);
       }
-      await this.#waitUntil(0);
+      await this.#running.waitUntil(0);
     } catch (error) {
       // Weights that fail their check may have been damaged on the way, and only the hash can tell.
       if (error instanceof BitpressError && error.kind === 'model') {
-        await Promise.all(this.#running.keys());
+        await this.#running[Symbol.asyncDispose]();
         await file.verify().catch((cause) => {
-          this.#failure = { error: cause };
+          this.#running.failure = { error: cause };
         });
       }
       throw error;
@@ -101,22 +102,8 @@ export class Filler {
     await this.#ledger.finish(file);
   }
 
-  #fail(error: unknown): void {
-    this.#failure ??= { error };
-  }
-
-  async #waitUntil(mostRunning: number): Promise<void> {
-    while (this.#running.size > mostRunning) await Promise.race(this.#running.keys());
-    if (this.#failure) throw this.#failure.error;
-    this.#context.signal.throwIfAborted();
-  }
-
-  async #start(tile: PendingTile, sourceStart: number): Promise<void> {
-    await this.#waitUntil(this.#runner.depth - 1);
-    const running: Promise<void> = this.#run(tile)
-      .catch((error) => this.#fail(error))
-      .finally(() => this.#running.delete(running));
-    this.#running.set(running, sourceStart);
+  #start(tile: PendingTile, sourceStart: number): Promise<void> {
+    return this.#running.start(this.#runner.depth, sourceStart, () => this.#run(tile));
   }
 
   async #run(tile: PendingTile): Promise<void> {
@@ -136,7 +123,9 @@ export class Filler {
     if (this.#committing) return this.#committing;
     // Taken together, so that no tile enters a journal ahead of the pages that it was made from.
     const { pages, verified } = this.#ledger.takeNews();
-    const commits = this.#drafts.map((draft) => draft.commit(pages, verified).catch((error) => this.#fail(error)));
+    const commits = this.#drafts.map((draft) =>
+      draft.commit(pages, verified).catch((error) => this.#running.fail(error)),
+    );
     this.#committing = Promise.all(commits).then(() => (this.#committing = undefined));
     return this.#committing;
   }

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { dirname } from 'node:path';
+import { sizeOf } from '../checkpoint/view.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { LocalFile } from '../io/local-file.ts';
 import { BitpressError } from '../runtime/errors.ts';
@@ -10,12 +11,13 @@ import { Draft, draftFolder } from './draft.ts';
 import { Filler, type PendingTile, pendingTiles, weightsIn } from './fill.ts';
 import { fingerprintOf } from './fingerprint.ts';
 import { refuseExisting, refuseHarmfulOutputs, requireFreeSpace } from './guards.ts';
+import { runPass } from './pass.ts';
 import type { OutputPlan } from './plan.ts';
+import type { NamedTrial } from './run-trial.ts';
 import { bytesIn, spansOf } from './spans.ts';
 import { streamedInputs, streamMemory } from './streams.ts';
 import { startRunner } from './tile-runner.ts';
 import { tileMemory, tilesOf, type Work, workInSourceOrder } from './tiles.ts';
-import { type NamedTrial, runTrials } from './trials.ts';
 
 export interface JobSettings extends Limits {
   force: boolean;
@@ -52,11 +54,19 @@ export class Job {
   }
 
   measure(trials: readonly NamedTrial[], context: Context): Promise<number[]> {
-    return runTrials(trials, this.#inputs.values(), this.threads, context);
+    const steps = trials.map((task) => ({ task, name: task.name, size: sizeOf(task.view) }));
+    return runPass(
+      steps,
+      { inputs: [...this.#inputs.values()], threads: this.threads, phase: 'measuring', unit: 'weights' },
+      context,
+    );
   }
 
-  /** Writes the outputs, or what is left of them. Returns each output's relative RMS error for each tensor. */
-  async run(context: Context): Promise<number[][]> {
+  /**
+   * Writes the outputs, or what is left of them. Returns each output's relative RMS error for each tensor.
+   * If `afterwards` fails, the next run finds the outputs finished and tries it again.
+   */
+  async run(context: Context, afterwards?: (errors: number[][]) => Promise<void>): Promise<number[][]> {
     using held = new DisposableStack();
     const drafts = this.outputs.map((plan) => held.use(new Draft(plan, this.#force)));
     const workOf = this.outputs.map((): Work[] => []);
@@ -82,15 +92,17 @@ export class Job {
 
     context.signal.throwIfAborted();
     for (const draft of drafts) await draft.publish();
-    // The journals go last, so that a kill between two renames still resumes.
-    for (const draft of drafts) draft.discard();
-    return drafts.map((draft, output) =>
+    const errors = drafts.map((draft, output) =>
       draft.plan.tensors.map((_, tensor) => {
         const records = [...tilesAt(output, tensor)].map(({ firstRow }) => draft.recordOf(tensor, firstRow));
         const energy = sum(records, (record) => record?.energy ?? 0);
         return energy && Math.sqrt(sum(records, (record) => record?.error ?? 0) / energy);
       }),
     );
+    await afterwards?.(errors);
+    // The journals go last, so that a kill between two renames still resumes.
+    for (const draft of drafts) draft.discard();
+    return errors;
   }
 
   #prepare(drafts: readonly Draft[], pending: readonly PendingTile[], context: Context): void {

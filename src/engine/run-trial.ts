@@ -18,6 +18,8 @@ export interface TrialTask {
   modelType: FloatType;
 }
 
+export type NamedTrial = TrialTask & { name: string };
+
 const LEAST_DIVISOR = 1e-8;
 
 async function standardDeviation(reader: ViewReader, { view, candidates }: TrialTask): Promise<number> {

@@ -3,12 +3,23 @@ import { type ReadBytes, ViewReader } from '../checkpoint/view-reader.ts';
 import type { Kernels } from '../codecs/kernels.ts';
 import { isRemote } from '../io/input-file.ts';
 import { readExactly } from '../io/local-file.ts';
+import type { ComparisonResult, ComparisonTask } from './run-comparison.ts';
+import { runComparison } from './run-comparison.ts';
+import type { ScanResult, ScanTask } from './run-scan.ts';
+import { runScan } from './run-scan.ts';
 import { runTile, type TileResult, type TileTask } from './run-tile.ts';
 import { runTrial, type TrialTask } from './run-trial.ts';
 
 /** All that a thread is ever asked to do. */
-export type Task = TileTask | TrialTask;
-export type ResultOf<T extends Task> = T extends TileTask ? TileResult[] : number;
+export type Task = TileTask | TrialTask | ScanTask | ComparisonTask;
+export type ResultOf<T extends Task> = {
+  tile: TileResult[];
+  trial: number;
+  scan: ScanResult;
+  comparison: ComparisonResult;
+}[T['kind']];
+
+const RUNNERS = { tile: runTile, trial: runTrial, scan: runScan, comparison: runComparison };
 
 /** A thread reads files on disk itself; streamed ones come through `readStreamed`. */
 export async function runTask(kernels: Kernels, task: Task, readStreamed: ReadBytes): Promise<ResultOf<Task>> {
@@ -21,5 +32,5 @@ export async function runTask(kernels: Kernels, task: Task, readStreamed: ReadBy
       ? readStreamed(location, offset, into)
       : readExactly(descriptors.getOrInsertComputed(location, open), location, offset, into),
   );
-  return await (task.kind === 'tile' ? runTile(reader, task) : runTrial(reader, task));
+  return await RUNNERS[task.kind](reader, task as never);
 }

@@ -47,7 +47,9 @@ async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRu
   return {
     depth: threads + 2,
     async run<T extends Task>(task: T) {
-      const streams = originsOf(task.view).some(({ location }) => isRemote(location));
+      const streams = [task.view, ...(task.kind === 'comparison' ? [task.original] : [])]
+        .flatMap(originsOf)
+        .some(({ location }) => isRemote(location));
       const { port1, port2: stream } = streams ? new MessageChannel() : {};
       let readFailure: unknown;
       port1?.on('message', async ([location, offset, length]: [string, number, number]) => {

@@ -1,7 +1,7 @@
 import type { InputFile } from '../io/input-file.ts';
 import { modelError } from '../runtime/errors.ts';
 import { Cursor } from './cursor.ts';
-import { GGUF_MAGIC, readGguf } from './gguf/read.ts';
+import { isGgufAt, readGguf } from './gguf/read.ts';
 import { numberAt, stringAt } from './gguf/values.ts';
 
 /** A run of f32 sums of squared inputs, one for each column of each expert. Only their ratios matter. */
@@ -63,6 +63,5 @@ async function readLegacyForm(file: InputFile): Promise<Imatrix> {
 
 /** Reads the directory of either form that llama-imatrix writes. The values stay on disk. */
 export async function readImatrix(file: InputFile): Promise<Imatrix> {
-  const isGguf = file.size >= 4 && new Cursor(await file.read(0, 4)).u32() === GGUF_MAGIC;
-  return isGguf ? readGgufForm(file) : readLegacyForm(file);
+  return (await isGgufAt(file, 0)) ? readGgufForm(file) : readLegacyForm(file);
 }

@@ -15,7 +15,7 @@ function isCountList(value: unknown): value is number[] {
   return Array.isArray(value) && value.every((count) => Number.isSafeInteger(count) && count >= 0);
 }
 
-async function readHeader(file: InputFile): Promise<{ entries: object; dataStart: number }> {
+async function readHeader(file: InputFile): Promise<{ entries: object; text: string; dataStart: number }> {
   // Most headers fit, which saves a round trip to the Hub.
   const start = await file.read(0, Math.min(file.size, 256 * KiB));
   refuseLfsPointer(file, start);
@@ -26,8 +26,9 @@ async function readHeader(file: InputFile): Promise<{ entries: object; dataStart
   if (8 + length > file.size) throw wrongLength(file, 8 + length);
   const bytes = 8 + length <= start.length ? start.subarray(8, 8 + length) : await file.read(8, length);
   try {
-    const entries: unknown = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
-    if (entries instanceof Object && !Array.isArray(entries)) return { entries, dataStart: 8 + length };
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    const entries: unknown = JSON.parse(text);
+    if (entries instanceof Object && !Array.isArray(entries)) return { entries, text, dataStart: 8 + length };
   } catch {}
   throw modelError(`${file.location} is damaged: its header is not a JSON object. Fetch it again.`);
 }
@@ -42,11 +43,22 @@ function recordedShapes(entries: { __metadata__?: Record<string, string> }): Map
   }
 }
 
+/** Parsing keeps only the last of two entries with one name, so the text itself is searched. */
+function repeatedKey(text: string): string | undefined {
+  const seen = new Set<string>();
+  const keys = text.matchAll(/"((?:[^"\\]|\\.)*)"(\s*:\s*\{)?/g).filter(([, , opens]) => opens);
+  return keys.map(([, key = '']) => key).find((key) => seen.size === seen.add(key).size);
+}
+
 /** The tensors of a file in the order of their data, which must tile the file without gap or overlap. */
 export async function readSafetensors(file: InputFile): Promise<StoredTensor[]> {
-  const { entries, dataStart } = await readHeader(file);
+  const { entries, text, dataStart } = await readHeader(file);
   const fault = (name: string, problem: string) => modelError(`${file.location}: tensor ${name} ${problem}.`);
   const shapes = recordedShapes(entries);
+  const stated = Object.entries(Object(Object(entries).__metadata__));
+  const notes = Object.fromEntries(
+    stated.filter((note): note is [string, string] => typeof note[1] === 'string' && note[0] !== SHAPES_KEY),
+  );
   const tensors: StoredTensor[] = [];
   for (const [name, entry] of Object.entries(entries)) {
     if (name === '__metadata__') continue;
@@ -58,14 +70,16 @@ export async function readSafetensors(file: InputFile): Promise<StoredTensor[]> 
     const [begin = 0, end = 0] = span;
     const bytes = byteLength(type, product(shape));
     if (end - begin !== bytes) throw fault(name, `needs ${bytes} bytes as ${type} [${shape}], but has ${end - begin}`);
-    tensors.push({ name, type, shape, file, offset: dataStart + begin, bytes, originalShape: shapes.get(name) });
+    tensors.push({ name, type, shape, file, offset: dataStart + begin, bytes, originalShape: shapes.get(name), notes });
   }
+  const twice = text.split('"data_offsets"').length - 1 > tensors.length && repeatedKey(text);
+  if (twice) throw fault(twice, 'is in the header twice, and loaders differ on which one they take');
   tensors.sort((a, b) => a.offset - b.offset || a.bytes - b.bytes);
   let end = dataStart;
   for (const { name, offset, bytes } of tensors) {
     if (offset !== end) throw fault(name, `starts at byte ${offset}, but the data before it ends at ${end}`);
     end += bytes;
   }
-  if (end !== file.size) throw wrongLength(file, end);
+  if (end !== file.size) throw wrongLength(file, end, tensors);
   return tensors;
 }

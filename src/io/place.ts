@@ -1,6 +1,6 @@
 import { existsSync, statSync } from 'node:fs';
 import { basename, dirname, resolve } from 'node:path';
-import { modelError } from '../runtime/errors.ts';
+import { modelError, usageError } from '../runtime/errors.ts';
 import type { Context } from '../runtime/events.ts';
 import { type Folder, localFolder } from './folder.ts';
 
@@ -10,6 +10,8 @@ export interface Place {
   file: string | undefined;
   /** What to call the model. */
   name: string;
+  /** Present for a repo that was listed just now. `prefix` is the folder's path in it, with a closing slash. */
+  repo?: { id: string; revision: string; commit: string; prefix: string };
 }
 
 export interface HubId {
@@ -56,6 +58,7 @@ export function localPlace(path: string): Place {
 
 /** A path that exists wins over a Hub id of the same spelling. */
 export async function findPlace(source: string, context: Context, resources: AsyncDisposableStack): Promise<Place> {
+  if (!source) throw usageError('Give a source: a folder, a file, or a Hub id such as owner/name.');
   const id = existsSync(source) ? undefined : parseHubId(source);
   if (!id) return localPlace(source);
   const { hubPlace } = await import('./hub/repo.ts');

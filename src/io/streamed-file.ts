@@ -11,6 +11,8 @@ export interface StreamedFile extends InputFile {
   advance(offset: number, windowBytes: number): Promise<void>;
   /** Streams the rest, and throws a CorruptDownload unless all that was ever read matches the published hash. */
   verify(): Promise<void>;
+  /** The same file for a job that wants little of it: each read fetches just its bytes, and no hash is checked. */
+  inRanges(): InputFile;
 }
 
 export function isStreamed(file: InputFile): file is StreamedFile {

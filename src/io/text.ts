@@ -55,3 +55,10 @@ export function checkShape<T>(value: unknown, schema: z.ZodType<T>, location: st
 export async function readJson<T>(file: InputFile, schema: z.ZodType<T>): Promise<T> {
   return checkShape(parseJson(await readText(file), file.location), schema, file.location);
 }
+
+/** A JSON object, with its fields unchecked. */
+export async function readFields(file: InputFile): Promise<Record<string, unknown>> {
+  const value = parseJson(await readText(file), file.location);
+  if (value instanceof Object && !Array.isArray(value)) return value as Record<string, unknown>;
+  throw modelError(`${file.location} is not a JSON object.`);
+}

@@ -1,9 +1,10 @@
 // What a model says of itself beside its weights: its name, its card, and how it is meant to be run.
+
 import { parseDocument } from 'yaml';
 import { z } from 'zod';
 import { gguf } from '../formats/gguf/values.ts';
 import type { Folder } from '../io/folder.ts';
-import { readJson, readSideFile } from '../io/text.ts';
+import { readFields, readSideFile } from '../io/text.ts';
 import { modelError } from '../runtime/errors.ts';
 import { KiB } from '../runtime/sizes.ts';
 import type { Keys } from './family.ts';
@@ -37,8 +38,8 @@ function repoKeys(prefix: string, ids: string[], site: string): Keys {
   return ids.length > 0 ? { [`${prefix}.count`]: gguf.u32(ids.length), ...Object.fromEntries(keys) } : {};
 }
 
-/** Keys under `general.`, from the data at the top of README.md. */
-export async function cardKeys(folder: Folder): Promise<Keys> {
+/** The data at the top of README.md. */
+export async function readCard(folder: Folder) {
   const file = folder.find('README.md');
   const start = file ? new TextDecoder().decode((await readSideFile(file)).subarray(0, LONGEST_FRONT_MATTER)) : '';
   const [, data = ''] = /^---\r?\n(.*?)\r?\n---/s.exec(start) ?? [];
@@ -48,7 +49,12 @@ export async function cardKeys(folder: Folder): Promise<Keys> {
     name,
     JSON.parse(JSON.stringify(document.get(name) ?? null)),
   ]);
-  const card = cardSchema.parse(Object.fromEntries(fields));
+  return cardSchema.parse(Object.fromEntries(fields));
+}
+
+/** The card as keys under `general.`. */
+export async function cardKeys(folder: Folder): Promise<Keys> {
+  const card = await readCard(folder);
   return {
     license: optionalText(card.license.join(',')),
     'license.name': optionalText(card.license_name),
@@ -66,7 +72,7 @@ const POOLINGS = { mean: 1, mean_tokens: 1, cls: 2, cls_token: 2, lasttoken: 3 }
 export async function poolingKeys(folder: Folder): Promise<Keys> {
   const name = folder.names.find((path) => /^\d+_Pooling\/config\.json$/.test(path));
   if (!name) return {};
-  const settings = await readJson(folder.require(name), z.record(z.string(), z.unknown()));
+  const settings = await readFields(folder.require(name));
   const [, type] =
     Object.entries(POOLINGS).find(([mode]) => settings[`pooling_mode_${mode}`] || settings.pooling_mode === mode) ?? [];
   if (!type)

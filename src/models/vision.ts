@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { gguf } from '../formats/gguf/values.ts';
 import type { Folder } from '../io/folder.ts';
-import { readJson } from '../io/text.ts';
+import { readFields } from '../io/text.ts';
 import { BitpressError, modelError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
 import type { Weights } from '../sources/weight.ts';
@@ -14,7 +14,7 @@ async function readPreprocessor(folder: Folder): Promise<Config> {
   const [own, shared] = [folder.find('preprocessor_config.json'), folder.find('processor_config.json')];
   const file = own ?? shared;
   if (!file) throw modelError(`${folder.label} has no preprocessor_config.json, which says how images are scaled.`);
-  const config = new Config(await readJson(file, z.record(z.string(), z.unknown())), file.location);
+  const config = new Config(await readFields(file), file.location);
   return own ? config : config.inner('image_processor');
 }
 

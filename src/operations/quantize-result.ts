@@ -1,5 +1,6 @@
 import { kindOf } from '../encoders/index.ts';
 import type { OutputPlan } from '../engine/plan.ts';
+import type { PushReport } from '../publish/upload.ts';
 import { product, sum } from '../runtime/sizes.ts';
 
 export interface TensorReport {
@@ -35,6 +36,8 @@ export interface QuantizeResult {
   written: boolean;
   threads: number;
   outputs: OutputReport[];
+  /** Present after a push. */
+  pushed?: PushReport;
   notices: string[];
 }
 

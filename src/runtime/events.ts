@@ -4,16 +4,18 @@ export interface NoticeEvent {
   message: string;
 }
 
-/** Sent as tiles finish. Counts are in source weights; `done` includes those of an earlier run. */
+/** Sent as tiles finish. `done` includes those of an earlier run. */
 export interface ProgressEvent {
   type: 'progress';
   /** A job whose types depend on the weights measures them before it writes. */
-  phase: 'measuring' | 'writing';
+  phase: 'measuring' | 'writing' | 'checking' | 'comparing' | 'uploading';
+  /** What `done` and `total` count. */
+  unit: 'weights' | 'bytes';
   done: number;
   total: number;
   /** The tensor that the last tile belonged to. */
   tensor: string;
-  weightsPerSecond: number;
+  perSecond: number;
   secondsLeft: number;
 }
 

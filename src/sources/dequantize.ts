@@ -1,8 +1,7 @@
-import { z } from 'zod';
 import type { Checkpoint } from '../checkpoint/checkpoint.ts';
 import { type FloatType, isPlainFloat } from '../codecs/types.ts';
 import type { StoredTensor } from '../formats/stored-tensor.ts';
-import { readJson } from '../io/text.ts';
+import { readFields } from '../io/text.ts';
 import type { ModuleMap } from '../models/modules/module-map.ts';
 import { listOf, modelError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
@@ -31,6 +30,12 @@ const SCHEMES = new Map<string, Scheme>(
   }),
 );
 
+/** False for a method that may be sound, but that we cannot look into. */
+export function isDecodable(config: Fields): boolean {
+  const { quant_method: method } = Object(config.quantization_config);
+  return !method || SCHEMES.has(String(method).toLowerCase());
+}
+
 /** Scales for activations and the attention cache, which are no part of the weights. */
 const RUN_TIME_SCALES = /\.((input|output|activation|[kvq]|kv|prob)_(global_)?(scale(_ub)?|zero_point))$/;
 const COMPANION =
@@ -50,7 +55,7 @@ async function findSettings(
   return {
     settings: {
       quant_method: gptqFile ? 'gptq' : 'sdnq',
-      ...(await readJson(file, z.record(z.string(), z.unknown()))),
+      ...(await readFields(file)),
     },
     location: file.location,
   };

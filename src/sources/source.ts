@@ -1,5 +1,6 @@
 import type { Checkpoint } from '../checkpoint/checkpoint.ts';
 import { isPipeline, openCheckpoint } from '../checkpoint/open.ts';
+import { partsOf } from '../checkpoint/parts.ts';
 import type { Folder } from '../io/folder.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { findPlace } from '../io/place.ts';
@@ -44,8 +45,11 @@ export async function openSource(
       throw usageError(
         '--lora takes one model, not a pipeline. Give the folder of the component that the adapter is for.',
       );
-    const { readPipeline } = await import('./pipeline.ts');
-    return { name: place.name, folder, components: await readPipeline(folder, context), isPipeline: true, ...files };
+    const { readComponent } = await import('./component.ts');
+    const components: Component[] = [];
+    for (const part of await partsOf(place))
+      components.push(await readComponent(await openCheckpoint(part, context), part.path, context));
+    return { name: place.name, folder, components, isPipeline: true, ...files };
   }
   const checkpoint = await openCheckpoint(place, context);
   const source = { name: checkpoint.name, folder, components: [], isPipeline: false, ...files };

@@ -1,5 +1,5 @@
 import type { OutputPlan } from '../engine/plan.ts';
-import type { NamedTrial } from '../engine/trials.ts';
+import type { NamedTrial } from '../engine/run-trial.ts';
 import type { Context } from '../runtime/events.ts';
 import type { Source } from '../sources/source.ts';
 

@@ -34,7 +34,7 @@ function takeTensor(cursor: Cursor, file: InputFile): StoredTensor {
   return { name, type, shape, file, offset: cursor.u64(), bytes: byteLength(type, product(shape)) };
 }
 
-function parse(cursor: Cursor, file: InputFile): GgufFile {
+function parse(cursor: Cursor, file: InputFile): GgufFile & { length: number } {
   const fault = (problem: string) => modelError(`${file.location} ${problem}.`);
   if (cursor.bytes.length < 4 || cursor.u32() !== GGUF_MAGIC) throw fault('is not a GGUF file');
   const version = cursor.u32();
@@ -62,11 +62,12 @@ function parse(cursor: Cursor, file: InputFile): GgufFile {
     if (tensor.offset !== expected) throw fault(`puts tensor ${tensor.name} at byte ${tensor.offset}, not ${expected}`);
     end = tensor.offset + tensor.bytes;
   }
-  if (file.size < end || file.size > roundUp(end, alignment)) throw wrongLength(file, roundUp(end, alignment));
-  return { metadata, tensors };
+  if (file.size < end) throw wrongLength(file, roundUp(end, alignment), tensors);
+  return { metadata, tensors, length: roundUp(end, alignment) };
 }
 
-export async function readGguf(file: InputFile): Promise<GgufFile> {
+/** The GGUF file that `file` starts with, and its length. */
+export async function readGgufStart(file: InputFile): Promise<GgufFile & { length: number }> {
   let header = await file.read(0, Math.min(file.size, 256 * KiB));
   refuseLfsPointer(file, header);
   for (;;) {
@@ -83,4 +84,16 @@ export async function readGguf(file: InputFile): Promise<GgufFile> {
       header = Buffer.concat([header, await file.read(header.length, length - header.length)]);
     }
   }
+}
+
+export async function isGgufAt(file: InputFile, offset: number): Promise<boolean> {
+  return offset + 4 <= file.size && new Cursor(await file.read(offset, 4)).u32() === GGUF_MAGIC;
+}
+
+export async function readGguf(file: InputFile): Promise<GgufFile> {
+  const start = await readGgufStart(file);
+  if (file.size <= start.length) return start;
+  if (await isGgufAt(file, start.length))
+    throw modelError(`${file.location} is several GGUF files joined with cat. "bitpress merge" makes one of them.`);
+  throw wrongLength(file, start.length);
 }

@@ -12,22 +12,36 @@ export type GgufMetadata = Map<string, GgufValue>;
 
 const ValueType = { u16: 2, u32: 4, i32: 5, f32: 6, bool: 7, string: 8, array: 9 } as const;
 
-/** Width and reader of each fixed-size type, by its number. */
-const SCALARS: ([number, (bytes: Buffer, at: number) => number | boolean] | undefined)[] = [
-  [1, (bytes, at) => bytes.readUInt8(at)],
-  [1, (bytes, at) => bytes.readInt8(at)],
-  [2, (bytes, at) => bytes.readUInt16LE(at)],
-  [2, (bytes, at) => bytes.readInt16LE(at)],
-  [4, (bytes, at) => bytes.readUInt32LE(at)],
-  [4, (bytes, at) => bytes.readInt32LE(at)],
-  [4, (bytes, at) => bytes.readFloatLE(at)],
-  [1, (bytes, at) => bytes.readUInt8(at) !== 0],
+/** How DataView names each fixed-size type, by its number. 7 is a boolean in a byte. */
+const SCALAR_NAMES = [
+  'Uint8',
+  'Int8',
+  'Uint16',
+  'Int16',
+  'Uint32',
+  'Int32',
+  'Float32',
+  'Uint8',
   undefined,
   undefined,
-  [8, (bytes, at) => Number(bytes.readBigUInt64LE(at))],
-  [8, (bytes, at) => Number(bytes.readBigInt64LE(at))],
-  [8, (bytes, at) => bytes.readDoubleLE(at)],
-];
+  'BigUint64',
+  'BigInt64',
+  'Float64',
+] as const;
+
+const viewOf = ({ buffer, byteOffset, length }: Uint8Array) => new DataView(buffer, byteOffset, length);
+
+/** Width, reader and writer of each. */
+const SCALARS = SCALAR_NAMES.map((name, type) => {
+  if (!name) return undefined;
+  const read = (view: DataView, at: number) => {
+    const value = Number(view[`get${name}`](at, true));
+    return type === ValueType.bool ? value !== 0 : value;
+  };
+  const write = (view: DataView, at: number, value: number) =>
+    view[`set${name}`](at, (name.startsWith('Big') ? BigInt(Math.trunc(value)) : value) as never, true);
+  return [Number(name.replace(/\D+/, '')) / 8, read, write] as const;
+});
 
 const bytesOf = (array: ArrayBufferView) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
 export const u32Bytes = (...values: number[]) => bytesOf(Uint32Array.from(values));
@@ -91,14 +105,37 @@ export function keepItems(value: GgufValue, count: number, kept: readonly number
   return array(itemType, kept.length, Buffer.concat(kept.map(itemAt)));
 }
 
+export const arrayLength = ({ type, bytes }: GgufValue) =>
+  type === ValueType.array ? Number(viewOf(bytes).getBigUint64(4, true)) : 0;
+
+/** A value in the type of `model`, or undefined if that type cannot hold it. */
+export function valueLike(model: GgufValue, value: unknown): GgufValue | undefined {
+  const isList = model.type === ValueType.array;
+  const [itemType, items] = [isList ? viewOf(model.bytes).getUint32(0, true) : model.type, [value].flat()];
+  const wrapped = (bytes: Uint8Array) => (isList ? array(itemType, items.length, bytes) : { type: itemType, bytes });
+  if (isList !== Array.isArray(value)) return undefined;
+  if (itemType === ValueType.string)
+    return items.every((item) => typeof item === 'string') ? wrapped(stringBytes(items)) : undefined;
+  const [width, read, write] = scalarOf(itemType, 'A value');
+  const bytes = new Uint8Array(width * items.length);
+  const isFloat = SCALAR_NAMES[itemType]?.startsWith('Float');
+  const fits = items.every((item, at) => {
+    if (typeof item !== 'number' && typeof item !== 'boolean') return false;
+    write(viewOf(bytes), at * width, Number(item));
+    return isFloat ? typeof item === 'number' : read(viewOf(bytes), at * width) === item;
+  });
+  return fits ? wrapped(bytes) : undefined;
+}
+
 export type Decoded = number | boolean | string;
 
 export function decodeValue({ type, bytes }: GgufValue): Decoded | Decoded[] {
   const cursor = new Cursor(bytes);
+  const view = viewOf(bytes);
   const next = (itemType: number): Decoded => {
     if (itemType === ValueType.string) return cursor.text(cursor.u64());
     const [width, read] = scalarOf(itemType, 'A value');
-    return read(cursor.bytes, cursor.skip(width));
+    return read(view, cursor.skip(width));
   };
   if (type !== ValueType.array) return next(type);
   const itemType = cursor.u32();

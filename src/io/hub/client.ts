@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { EnvHttpProxyAgent, fetch, type Response } from 'undici';
+import { EnvHttpProxyAgent, fetch, Headers, type Response } from 'undici';
 import { BitpressError } from '../../runtime/errors.ts';
 import { type Context, notify } from '../../runtime/events.ts';
 import type { HubSettings } from './settings.ts';
@@ -45,23 +45,35 @@ export class HubClient implements AsyncDisposable {
     this.#agent = new EnvHttpProxyAgent({ headersTimeout: settings.timeoutMs, bodyTimeout: settings.timeoutMs });
   }
 
-  /** One try. The token goes to the endpoint's origin only: fetch drops it on a redirect elsewhere. */
-  async get(url: string, subject: string, headers: Record<string, string> = {}): Promise<Response> {
+  /**
+   * One try, which throws only if a later one may do better. The token goes to the endpoint's origin only:
+   * fetch drops it on a redirect elsewhere.
+   */
+  async send(url: string, { method, body, headers: own }: RequestInit = {}): Promise<Response> {
     const { token, endpoint } = this.settings;
-    const trusted = token && new URL(url).origin === new URL(endpoint).origin;
+    const headers = new Headers(own as Record<string, string>);
+    const isHub = (address: string) => new URL(address).origin === new URL(endpoint).origin;
+    if (token && isHub(url)) headers.set('authorization', `Bearer ${token}`);
     const response = await fetch(url, {
-      headers: trusted ? { ...headers, authorization: `Bearer ${token}` } : headers,
+      method,
+      body: body as string,
+      headers,
       dispatcher: this.#agent,
       signal: this.#signal,
     });
-    if (response.ok) return response;
-    await response.body?.cancel();
     const { status } = response;
     // A refusal from storage, after a redirect, is usually an expired link; the next try gets a fresh one.
-    const fromStorage = new URL(response.url).origin !== new URL(endpoint).origin;
-    if (status === 408 || status === 429 || status >= 500 || fromStorage) {
-      throw new BadReply(`the server answered ${status}`, requestedPause(response));
-    }
+    if (response.ok || !(status === 408 || status === 429 || status >= 500 || (isHub(url) && !isHub(response.url))))
+      return response;
+    await response.body?.cancel();
+    throw new BadReply(`the server answered ${status}`, requestedPause(response));
+  }
+
+  async get(url: string, subject: string, headers: Record<string, string> = {}): Promise<Response> {
+    const response = await this.send(url, { headers });
+    if (response.ok) return response;
+    await response.body?.cancel();
+    const [{ status }, { token }] = [response, this.settings];
     const advice =
       status === 404
         ? 'Check the spelling of the name and the revision.'
@@ -72,7 +84,7 @@ export class HubClient implements AsyncDisposable {
   }
 
   /** Repeats `attempt` with growing pauses until it succeeds or the Hub refuses. */
-  async retrying<T>(subject: string, attempt: () => Promise<T>, tries = TRIES): Promise<T> {
+  async retrying<T>(subject: string, attempt: () => Promise<T>, tries = TRIES, verb = 'fetch'): Promise<T> {
     for (let tried = 1; ; tried++) {
       try {
         return await attempt();
@@ -81,7 +93,7 @@ export class HubClient implements AsyncDisposable {
         if (error instanceof BitpressError) throw error;
         const reason = reasonOf(error);
         if (tried >= tries) {
-          const message = `Could not fetch ${subject}: ${reason}. Check the connection and run the same command again.`;
+          const message = `Could not ${verb} ${subject}: ${reason}. Check the connection and run the same command again.`;
           throw new BitpressError('hub', message, { cause: error });
         }
         const asked = error instanceof BadReply ? error.pauseMs : undefined;

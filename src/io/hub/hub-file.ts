@@ -1,6 +1,7 @@
 import { createHash, type Hash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { KiB, roundUp } from '../../runtime/sizes.ts';
+import type { InputFile } from '../input-file.ts';
 import { CHUNK_BYTES, CHUNKS_AHEAD, CorruptDownload, type StreamedFile } from '../streamed-file.ts';
 import { BadReply, type HubClient } from './client.ts';
 
@@ -111,6 +112,18 @@ export class HubFile implements StreamedFile {
         throw new BadReply('its content does not match its published hash');
       }
     });
+  }
+
+  inRanges(): InputFile {
+    const { name, location, size, version } = this;
+    return {
+      name,
+      location,
+      size,
+      version,
+      read: (offset, length) => this.#client.range(this.#entry, offset, length),
+      readAll: () => this.readAll(),
+    };
   }
 
   async advance(offset: number, windowBytes: number): Promise<void> {

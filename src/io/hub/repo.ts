@@ -46,7 +46,7 @@ function placeInListing(client: HubClient, id: HubId, { commit, files }: Listing
     const url = `${endpoint}/${id.repo}/resolve/${commit}/${path.split('/').map(encodeURIComponent).join('/')}`;
     return new HubFile({ ...entry, name, url, location: `hf://${id.repo}/${path}` }, client);
   });
-  return { folder, file, name: id.name };
+  return { folder, file, name: id.name, repo: { id: id.repo, revision: id.revision, commit, prefix } };
 }
 
 /** A repo's files: from the shared cache where it has them, and streamed where it does not. */

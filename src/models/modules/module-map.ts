@@ -79,6 +79,12 @@ export class ModuleMap {
     ];
   }
 
+  /** The names that the current release's loader matches its lists against. */
+  loadedNames(key: string): string[] {
+    const loaded = this.#currentName(this.#rename(key).steps.at(-1) as string);
+    return [loaded, ...this.#otherSideOfPrefix(loaded)];
+  }
+
   #currentName(key: string): string {
     return this.library === 'diffusers'
       ? key.replace(/(?<=\.)(query|key|value|proj_attn)(?=\.weight$)/, (old) => OLD_ATTENTION[old] ?? old)

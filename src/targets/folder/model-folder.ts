@@ -1,4 +1,4 @@
-import { MODEL_SUBFOLDER } from '../../io/folder.ts';
+import { type Folder, MODEL_SUBFOLDER } from '../../io/folder.ts';
 import { readSideFile } from '../../io/text.ts';
 import { modelError } from '../../runtime/errors.ts';
 import type { Context } from '../../runtime/events.ts';
@@ -16,23 +16,25 @@ export interface ModelFolder {
 
 /** Tokenizers, processors, templates, code, cards and licences. */
 const SIDE_FILE = /(\.(json|txt|model|jinja|md|py|tiktoken|spm|vocab|codes)|(^|\/)(licen[sc]e|notice|copying)[^/]*)$/i;
-/** What describes the old weights or their training, and hidden files. */
-const NOT_CARRIED =
-  /\.index(\.\w+)?\.json$|(^|\/)(\.|(quantize_config|quantization_config|hf_quant_config|adapter_config|trainer_state)\.json$)/i;
+/** Indexes, which are always written afresh, what describes training, and hidden files. */
+const NEVER_CARRIED = /\.index(\.\w+)?\.json$|(^|\/)(\.|(trainer_state|manifest)\.json$)/i;
+/** What describes how the old weights were stored. */
+const ABOUT_STORAGE = /(^|\/)(quantize|quantization|hf_quant|adapter)_config\.json$/i;
 const MOST_SIDE_BYTES = 160 * MiB;
 
 /** transformers looks for its files by their exact names, which are in lower case. */
 const STANDARD_NAME =
   /^(.*config|tokenizer|vocab|merges|added_tokens|special_tokens_map|chat_template|model_index)\.\w+$/i;
 
-async function readSideFiles({ folder, components, isPipeline }: Source): Promise<Map<string, Uint8Array>> {
-  const rewritten = new Set(components.map(({ path }) => `${path}config.json`.toLowerCase()));
+/** The files beside a model's weights that `keeps`, by their paths. */
+export async function sideFilesOf(
+  folder: Folder,
+  isPipeline: boolean,
+  keeps: (name: string) => boolean,
+): Promise<Map<string, Uint8Array>> {
   const deepest = (name: string) => (isPipeline || MODEL_SUBFOLDER.test(name) ? 2 : 1);
   const isWanted = (name: string) =>
-    name.split('/').length <= deepest(name) &&
-    SIDE_FILE.test(name) &&
-    !NOT_CARRIED.test(name) &&
-    !rewritten.has(name.toLowerCase());
+    name.split('/').length <= deepest(name) && SIDE_FILE.test(name) && !NEVER_CARRIED.test(name) && keeps(name);
   const files = folder.names.filter(isWanted).map((name) => [name, folder.require(name)] as const);
   if (sum(files, ([, { size }]) => size) > MOST_SIDE_BYTES) {
     const [largest] = files.toSorted(([, a], [, b]) => b.size - a.size)[0] ?? [];
@@ -55,7 +57,9 @@ async function readSideFiles({ folder, components, isPipeline }: Source): Promis
 }
 
 export async function modelFolderOf(source: Source, context: Context): Promise<ModelFolder> {
-  if (!source.gguf) return { ...source, sideFiles: await readSideFiles(source) };
+  const rewritten = new Set(source.components.map(({ path }) => `${path}config.json`.toLowerCase()));
+  const keeps = (name: string) => !ABOUT_STORAGE.test(name) && !rewritten.has(name.toLowerCase());
+  if (!source.gguf) return { ...source, sideFiles: await sideFilesOf(source.folder, source.isPipeline, keeps) };
   const { component, sideFiles } = await (await import('../../sources/from-gguf.ts')).fromGguf(source.gguf, context);
   return { components: [component], sideFiles, isPipeline: false };
 }

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { reshaped } from '../../checkpoint/view.ts';
 import type { TypeName } from '../../codecs/types.ts';
 import { asBlocks } from '../../encoders/index.ts';
-import type { OutputPlan } from '../../engine/plan.ts';
+import type { OutputPlan, PlannedFile, PlannedTensor } from '../../engine/plan.ts';
 import { editPythonJson } from '../../formats/python-json.ts';
 import { modelError } from '../../runtime/errors.ts';
 import type { Component } from '../../sources/component.ts';
@@ -74,8 +74,24 @@ export function planFolder(
     for (const file of shards.files) files.push(file);
     return shards.tensors.map((tensor) => ({ ...tensor, name: component.path + tensor.name }));
   });
+  return folderPlan(
+    target,
+    path,
+    plans.map(({ component }) => join(path, component.path)),
+    files,
+    tensors,
+  );
+}
+
+/** Old weights in any of `folders` are obsolete, unless `files` replace them. */
+export function folderPlan(
+  target: string,
+  path: string,
+  folders: string[],
+  files: PlannedFile[],
+  tensors: PlannedTensor[],
+): OutputPlan {
   const planned = new Set(files.map((file) => file.path));
-  const folders = plans.map(({ component }) => join(path, component.path));
   const obsolete = folders
     .flatMap((cwd) => globSync(OLD_WEIGHTS, { cwd }).map((name) => join(cwd, name)))
     .filter((old) => !planned.has(old));

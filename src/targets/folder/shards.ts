@@ -1,3 +1,4 @@
+import { basename } from 'node:path';
 import { byteLength, TYPES, type TypeName } from '../../codecs/types.ts';
 import type { Place, PlannedFile, PlannedTensor } from '../../engine/plan.ts';
 import { SHAPES_KEY } from '../../formats/safetensors.ts';
@@ -5,7 +6,7 @@ import { usageError } from '../../runtime/errors.ts';
 import { product, roundUp, sum } from '../../runtime/sizes.ts';
 
 /** What transformers 4 wrote, and what the Hub serves well. */
-const USUAL_SHARD_BYTES = 5e9;
+export const USUAL_SHARD_BYTES = 5e9;
 
 export interface NamedArray {
   name: string;
@@ -27,18 +28,19 @@ const costOf = ({ arrays }: FolderTensor) =>
   sum(arrays, (array) => bytesOf(array) + 2 * (JSON.stringify(array).length + 32));
 
 /** A module stays within one shard. Only a limit that the user set is binding on a module larger than it. */
-function partition(tensors: FolderTensor[], limit: number | undefined): FolderTensor[][] {
-  const room = (limit ?? USUAL_SHARD_BYTES) - 128;
+function partition(tensors: FolderTensor[], limit: number | undefined, notes: Notes): FolderTensor[][] {
+  const overhead = 128 + Buffer.byteLength(JSON.stringify(notes ?? {}));
+  const room = (limit ?? USUAL_SHARD_BYTES) - overhead;
   const shards: FolderTensor[][] = [];
-  let used = Number.POSITIVE_INFINITY;
+  let used = 0;
   for (const tensor of tensors) {
     const cost = costOf(tensor);
     if (limit !== undefined && cost > room) {
       throw usageError(
-        `--max-shard-size is ${limit} bytes, but ${tensor.name} cannot be split and needs a file of ${cost + 128}.`,
+        `--max-shard-size is ${limit} bytes, but ${tensor.name} cannot be split and needs a file of ${cost + overhead}.`,
       );
     }
-    if (used + cost > room) {
+    if (shards.length === 0 || used + cost > room) {
       shards.push([]);
       used = 0;
     }
@@ -48,8 +50,10 @@ function partition(tensors: FolderTensor[], limit: number | undefined): FolderTe
   return shards;
 }
 
-/** The format allows no gaps, so wider types go first to keep every array aligned. */
-function layOutShard(tensors: FolderTensor[]) {
+type Notes = Record<string, string> | undefined;
+
+/** One file, which is number `number` of its output. The format allows no gaps, so wider types go first to stay aligned. */
+export function layOutShard(path: string, tensors: FolderTensor[], number: number, notes?: Notes) {
   const arrays = tensors
     .flatMap((tensor) => tensor.arrays)
     .sort((a, b) => TYPES[b.type].blockBytes - TYPES[a.type].blockBytes);
@@ -63,16 +67,22 @@ function layOutShard(tensors: FolderTensor[]) {
   const shapes = tensors.filter(({ hidesShape }) => hidesShape).map(({ name, shape }) => [name, shape]);
   const metadata = {
     format: 'pt',
+    ...notes,
     [SHAPES_KEY]: shapes.length > 0 ? JSON.stringify(Object.fromEntries(shapes)) : undefined,
   };
   const json = Buffer.from(JSON.stringify(Object.fromEntries([['__metadata__', metadata], ...entries])));
   const header = Buffer.alloc(8 + roundUp(json.length, 8), ' ');
   header.writeBigUInt64LE(BigInt(header.length - 8));
   header.set(json, 8);
+  const placeOf = (array: NamedArray): Place => ({
+    file: number,
+    offset: header.length + (starts.get(array) as number),
+  });
   return {
-    header,
-    size: header.length + end,
-    offsetOf: (array: NamedArray) => header.length + (starts.get(array) as number),
+    file: { path, header, size: header.length + end },
+    tensors: tensors.map(
+      ({ arrays, hidesShape: _, ...tensor }): PlannedTensor => ({ ...tensor, places: arrays.map(placeOf) }),
+    ),
   };
 }
 
@@ -81,36 +91,42 @@ export function wholeFile(path: string, contents: string | Uint8Array): PlannedF
   return { path, header, size: header.length };
 }
 
-/** `STEM.safetensors`, or numbered shards with a fresh index. Their numbers among the output's files start at `firstFile`. */
-export function layOutShards(stem: string, tensors: FolderTensor[], limit: number | undefined, firstFile: number) {
-  const shards = partition(tensors, limit);
+/** `shards` are each file's name and tensors. */
+export function indexFile(path: string, shards: [string, FolderTensor[]][]): PlannedFile {
+  const listed = shards.flatMap(([file, tensors]) =>
+    tensors.flatMap(({ arrays }) => arrays.map((array) => ({ file, array }))),
+  );
+  const weightMap = Object.fromEntries(listed.map(({ file, array }) => [array.name, file]).sort());
+  return wholeFile(
+    path,
+    `${JSON.stringify({ metadata: { total_size: sum(listed, ({ array }) => bytesOf(array)) }, weight_map: weightMap }, null, 2)}\n`,
+  );
+}
+
+/**
+ * `STEM.safetensors`, or numbered shards with a fresh index. `split` is a size limit for `tensors`, or the
+ * shards themselves. Their numbers among the output's files start at `firstFile`.
+ */
+export function layOutShards(
+  stem: string,
+  tensors: FolderTensor[],
+  split: number | undefined | FolderTensor[][],
+  firstFile: number,
+  notes?: Notes,
+) {
+  const groups = Array.isArray(split) ? split : partition(tensors, split, notes);
   const number = (value: number) => String(value).padStart(5, '0');
-  const files: PlannedFile[] = [];
-  const planned: PlannedTensor[] = [];
-  const weightMap: [string, string][] = [];
-  for (const [index, members] of shards.entries()) {
-    const path = `${stem}${shards.length > 1 ? `-${number(index + 1)}-of-${number(shards.length)}` : ''}.safetensors`;
-    const { header, size, offsetOf } = layOutShard(members);
-    files.push({ path, header, size });
-    for (const { arrays, hidesShape: _, ...tensor } of members) {
-      planned.push({
-        ...tensor,
-        places: arrays.map((array): Place => ({ file: firstFile + index, offset: offsetOf(array) })),
-      });
-      for (const { name } of arrays) weightMap.push([name, path.replace(/^.*[\\/]/, '')]);
-    }
-  }
-  if (shards.length > 1) {
-    const index = {
-      metadata: {
-        total_size: sum(
-          tensors.flatMap(({ arrays }) => arrays),
-          bytesOf,
-        ),
-      },
-      weight_map: Object.fromEntries(weightMap.sort()),
-    };
-    files.push(wholeFile(`${stem}.safetensors.index.json`, `${JSON.stringify(index, null, 2)}\n`));
-  }
-  return { files, tensors: planned };
+  const pathOf = (index: number) =>
+    `${stem}${groups.length > 1 ? `-${number(index + 1)}-of-${number(groups.length)}` : ''}.safetensors`;
+  const shards = groups.map((members, index) => layOutShard(pathOf(index), members, firstFile + index, notes));
+  const index =
+    groups.length > 1
+      ? [
+          indexFile(
+            `${stem}.safetensors.index.json`,
+            groups.map((members, at) => [basename(pathOf(at)), members]),
+          ),
+        ]
+      : [];
+  return { files: [...shards.map(({ file }) => file), ...index], tensors: shards.flatMap((shard) => shard.tensors) };
 }

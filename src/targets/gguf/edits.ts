@@ -1,4 +1,5 @@
 // Changes to a model itself, made before any type is chosen.
+import { namesItsType, valueFromText } from '../../formats/gguf/from-text.ts';
 import { type GgufValue, gguf, keepItems, numberAt, stringAt } from '../../formats/gguf/values.ts';
 import { usageError } from '../../runtime/errors.ts';
 import { type GgufSource, layerOf } from './source.ts';
@@ -11,22 +12,9 @@ export interface EditOptions {
 }
 
 function parseOverride(text: string, metadata: GgufSource['metadata']): [string, GgufValue] {
-  const [, key, type, value = ''] = /^([^=]+)=(int|float|bool|str):(.*)$/s.exec(text) ?? [];
-  if (!key)
-    throw usageError(
-      `--override-kv needs KEY=TYPE:VALUE, with int, float, bool or str as the type, and got "${text}".`,
-    );
-  if (/^(split\.|general\.alignment$)/.test(key))
-    throw usageError(`--override-kv cannot set ${key}, which describes the file's layout.`);
-  const number = value.trim() === '' ? Number.NaN : Number(value);
-  if (type === 'str') return [key, gguf.string(value)];
-  if (type === 'bool' && /^(true|false)$/.test(value)) return [key, gguf.bool(value === 'true')];
-  if (type === 'float' && Number.isFinite(number)) return [key, gguf.f32(number)];
-  // llama.cpp checks each key's type, so a signed key stays signed.
-  const isSigned = number < 0 || metadata.get(key)?.type === gguf.i32(0).type;
-  if (type === 'int' && Number.isInteger(number) && number >= -(2 ** 31) && number < 2 ** (isSigned ? 31 : 32))
-    return [key, isSigned ? gguf.i32(number) : gguf.u32(number)];
-  throw usageError(`--override-kv: "${value}" is not a value of the type ${type}.`);
+  const [, key, value = ''] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
+  if (key && namesItsType(value)) return [key, valueFromText(key, value, metadata.get(key))];
+  throw usageError(`--override-kv needs KEY=TYPE:VALUE, with int, float, bool or str as the type, and got "${text}".`);
 }
 
 function pruned({ metadata, tensors }: GgufSource, gone: readonly number[]) {

@@ -13,7 +13,7 @@ import { userPattern } from '../../runtime/patterns.ts';
 import type { Source } from '../../sources/source.ts';
 import type { Weights } from '../../sources/weight.ts';
 import { describeName } from './naming.ts';
-import { type ConversionOptions, type GgufSource, inLayerOrder } from './source.ts';
+import { type ConversionSettings, type GgufSource, inLayerOrder } from './source.ts';
 
 /** Keys by their prefixes. */
 function metadataOf(groups: [string, Keys][]): GgufMetadata {
@@ -35,7 +35,7 @@ function without(weights: Weights, source: string | undefined, context: Context)
 
 export async function fromTransformers(
   source: Source,
-  options: ConversionOptions,
+  options: ConversionSettings,
   context: Context,
 ): Promise<GgufSource> {
   const {
@@ -55,7 +55,9 @@ export async function fromTransformers(
     context,
   );
   const model = await readModel(family, config, sides.text, folder.label, source.inputs(), context);
-  const tokenizer = await describeTokenizer(folder, model, options.preTokenizer);
+  const tokenizer = options.withoutTokenizer
+    ? { ggml: {}, templates: {} }
+    : await describeTokenizer(folder, model, options.preTokenizer);
   const vision =
     options.mmproj === false ? undefined : await readVision(config, sides.vision, model.width, folder, context);
 

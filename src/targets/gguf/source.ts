@@ -19,6 +19,9 @@ export interface ConversionOptions {
   mmproj?: boolean | undefined;
 }
 
+/** Comparing values needs no tokenizer, and must not fail for want of one. */
+export type ConversionSettings = ConversionOptions & { withoutTokenizer?: boolean };
+
 export interface SourceTensor extends ModelTensor {
   /** Its type in a GGUF source, which it keeps if it is never quantized. Other sources' such tensors become F32. */
   storedType?: TypeName;
@@ -44,7 +47,7 @@ export const inLayerOrder = (tensors: SourceTensor[]) =>
   tensors.toSorted((a, b) => layerOf(a.name) - layerOf(b.name) || (a.name < b.name ? -1 : 1));
 
 /** These describe the source's files, not the model. */
-const FILE_KEYS = /^(split\.|general\.alignment$|quantize\.imatrix\.)/;
+export const LAYOUT_KEYS = /^(split\.|general\.alignment$)/;
 
 function fromGguf({ tensors, name }: Checkpoint, metadata: GgufMetadata): GgufSource {
   if (!stringAt(metadata, 'general.architecture') || tensors.size === 0) {
@@ -52,7 +55,7 @@ function fromGguf({ tensors, name }: Checkpoint, metadata: GgufMetadata): GgufSo
   }
   return {
     stem: name,
-    metadata: new Map([...metadata].filter(([key]) => !FILE_KEYS.test(key))),
+    metadata: new Map([...metadata].filter(([key]) => !LAYOUT_KEYS.test(key) && !key.startsWith('quantize.imatrix.'))),
     tensors: inLayerOrder(
       [...tensors.values()].map((tensor) => ({
         name: tensor.name,
@@ -66,7 +69,7 @@ function fromGguf({ tensors, name }: Checkpoint, metadata: GgufMetadata): GgufSo
   };
 }
 
-export async function ggufSourceOf(source: Source, options: ConversionOptions, context: Context): Promise<GgufSource> {
+export async function ggufSourceOf(source: Source, options: ConversionSettings, context: Context): Promise<GgufSource> {
   if (!source.gguf?.metadata)
     return (await import('./from-transformers.ts')).fromTransformers(source, options, context);
   if (options.preTokenizer ?? options.family ?? options.dropTensors)

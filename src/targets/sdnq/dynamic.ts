@@ -1,7 +1,7 @@
 import { isUnsignedInteger } from '../../codecs/sdnq/arrays.ts';
 import { builtInOrder, dtypeOf } from '../../codecs/sdnq/dtypes.ts';
 import type { FloatType } from '../../codecs/types.ts';
-import type { NamedTrial } from '../../engine/trials.ts';
+import type { NamedTrial } from '../../engine/run-trial.ts';
 import type { ModuleSettings, SdnqConfig } from '../../formats/sdnq-config.ts';
 import { usageError } from '../../runtime/errors.ts';
 import { type ModulePlan, planModule } from './module-plan.ts';

@@ -23,7 +23,7 @@ export interface Selection {
   unsure: string[];
 }
 
-function convertedKind({ kind }: Module, recipe: SdnqConfig): LayerKind | undefined {
+export function convertedKind({ kind }: Module, recipe: SdnqConfig): LayerKind | undefined {
   if (kind === 'linear' || (kind === 'embedding' && recipe.quant_embedding)) return kind;
   return (kind === 'conv' || kind === 'convTranspose') && recipe.quant_conv ? kind : undefined;
 }

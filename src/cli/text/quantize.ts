@@ -1,16 +1,10 @@
 import { sep } from 'node:path';
-import type { OutputReport, QuantizeResult } from '../operations/quantize-result.ts';
-import { formatSize } from '../runtime/sizes.ts';
+import type { OutputReport, QuantizeResult } from '../../operations/quantize-result.ts';
+import { formatSize } from '../../runtime/sizes.ts';
+import { columns, percent } from './columns.ts';
+import { describePush } from './files.ts';
 
 const WORST_SHOWN = 3;
-
-/** Indented columns, the last one aligned to the right. */
-function columns(rows: string[][]): string[] {
-  const widths = rows.reduce<number[]>((most, row) => row.map((cell, at) => Math.max(cell.length, most[at] ?? 0)), []);
-  const pad = (cell: string, at: number) =>
-    at === widths.length - 1 ? cell.padStart(widths[at] ?? 0) : cell.padEnd(widths[at] ?? 0);
-  return rows.map((row) => `  ${row.map(pad).join('  ')}`);
-}
 
 /** A folder stands for its files. */
 function pathsOf({ path, files }: OutputReport): string[] {
@@ -45,7 +39,7 @@ function writtenLines(output: OutputReport): string[] {
     .filter(({ error }) => error)
     .sort((a, b) => (b.error ?? 0) - (a.error ?? 0))
     .slice(0, WORST_SHOWN)
-    .map(({ name, type, error = 0 }) => [' ', name, type, `${(100 * error).toPrecision(3)}%`]);
+    .map(({ name, type, error = 0 }) => [' ', name, type, percent(error)]);
   const errors =
     worst.length > 0
       ? ['  largest errors (RMS, relative to the source):', ...columns(worst)]
@@ -53,6 +47,7 @@ function writtenLines(output: OutputReport): string[] {
   return [headline(output), ...pathsOf(output).map((path) => `  wrote ${path}`), ...errors];
 }
 
-export function describeResult({ outputs, written }: QuantizeResult): string {
-  return outputs.map((output) => (written ? writtenLines : plannedLines)(output).join('\n')).join('\n\n');
+export function describe({ outputs, written, pushed }: QuantizeResult): string {
+  const reports = outputs.map((output) => (written ? writtenLines : plannedLines)(output).join('\n'));
+  return [...reports, ...(pushed ? [describePush(pushed)] : [])].join('\n\n');
 }

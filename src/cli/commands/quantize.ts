@@ -1,15 +1,6 @@
-import { type Command, InvalidArgumentError } from 'commander';
-import type { QuantizeOptions } from '../operations/quantize-options.ts';
-import { PRESETS } from '../targets/gguf/presets.ts';
-
-type Flags = Omit<QuantizeOptions, 'source'> & { json?: boolean };
-
-function number(text: string): number {
-  if (text.trim() === '' || Number.isNaN(Number(text))) throw new InvalidArgumentError('It must be a number.');
-  return Number(text);
-}
-
-const append = (text: string, earlier: string[] = []) => [...earlier, text];
+import type { Command } from 'commander';
+import { PRESETS } from '../../targets/gguf/presets.ts';
+import { append, number, runs, SOURCE, withLimits } from '../verb.ts';
 
 /** A value is JSON, or else plain text. A field alone is true. */
 function addSetting(text: string, settings: Record<string, unknown> = {}): Record<string, unknown> {
@@ -21,39 +12,12 @@ function addSetting(text: string, settings: Record<string, unknown> = {}): Recor
   }
 }
 
-/** The work is imported only now, so that --help does not wait for it. */
-async function run(source: string, { json = false, ...flags }: Flags): Promise<void> {
-  const [{ quantize }, { runCommand }, { startProgress }, { describePlan, describeResult }] = await Promise.all([
-    import('../operations/quantize.ts'),
-    import('./run-command.ts'),
-    import('./progress.ts'),
-    import('./quantize-text.ts'),
-  ]);
-  await runCommand(
-    json,
-    async (signal) => {
-      using progress = await startProgress();
-      return await quantize({
-        ...flags,
-        source,
-        signal,
-        onEvent(event) {
-          if (event.type === 'progress') progress.update(event);
-          else if (event.type === 'notice') progress.say(`note: ${event.message}`);
-          else if (!flags.dryRun) progress.say(describePlan(event.plan));
-        },
-      });
-    },
-    describeResult,
-  );
-}
-
 export function addQuantizeCommand(program: Command): void {
-  program
+  const command = program
     .command('quantize')
     .alias('convert')
     .description('write a model as GGUF, SDNQ or plain safetensors; run the same command again to resume')
-    .argument('<source>', 'a folder, a safetensors, PyTorch or GGUF file, or a Hub id: owner/name[@revision][:file]')
+    .argument('<source>', SOURCE)
     .requiredOption(
       '--to <targets>',
       `one or more, with commas, of: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, copy, sdnq:TYPE (uint4, int8, …), hf:bf16, hf:f16, hf:f32`,
@@ -61,11 +25,15 @@ export function addQuantizeCommand(program: Command): void {
     .option('-o, --output <path>', 'the file or folder to write (default: the current folder)')
     .option('--lora <adapter>', 'merge this PEFT adapter, a folder or a Hub id, on the way')
     .option('--max-shard-size <size>', 'split the output into files of at most this size, such as 5GB')
-    .option('--memory <size>', 'use no more memory than this, such as 512MiB')
-    .option('--threads <count>', 'threads to encode with (default: one for each core)', number)
     .option('--dry-run', "show each tensor's type and the exact size, and write nothing")
     .option('--force', 'replace outputs that exist')
-    .option('--json', 'print the result as one JSON document')
+    .option('--push <repo>', 'verify the result and upload it to this Hub repo')
+    .option('--public', 'make a new repo public');
+  runs(withLimits(command), async () => ({
+    run: (await import('../../operations/quantize.ts')).quantize,
+    ...(await import('../text/quantize.ts')),
+  }));
+  command
     .optionsGroup('For GGUF:')
     .option('--imatrix <file>', "llama.cpp's importance matrix, as GGUF or .dat")
     .option('--no-mmproj', "leave out a vision model's projector file")
@@ -102,6 +70,5 @@ export function addQuantizeCommand(program: Command): void {
       '--sdnq <field=value>',
       'set any quantization_config field, as in use_hadamard=true; repeatable',
       addSetting,
-    )
-    .action(run);
+    );
 }
