@@ -162,3 +162,21 @@ export function writeLlama(folder: string, { config: changes, shapes, shards, dt
 
 /** Enough weights for the thread pool and for several tiles in one tensor. */
 export const MIDSIZE = { hidden_size: 512, intermediate_size: 4608, num_hidden_layers: 3 };
+
+/** A LLaVA whose tower is little more than SigLIP's pooling head. */
+export function writeLlava(folder: string, options: Options = {}) {
+  const text = Object.entries(llamaShapes(LLAMA)).map(([name, shape]) => [`language_model.${name}`, shape]);
+  const tower = 'vision_tower.vision_model';
+  const shapes = {
+    ...Object.fromEntries(text),
+    'multi_modal_projector.linear_1.weight': [256, 256],
+    [`${tower}.encoder.layers.0.mlp.fc1.weight`]: [256, 256],
+    [`${tower}.head.attention.out_proj.weight`]: [256, 256],
+  };
+  const tensors = writeLlama(folder, { shapes, ...options });
+  const vision_config = { model_type: 'siglip_vision_model', hidden_size: 256 };
+  const architectures = ['LlavaForConditionalGeneration'];
+  writeSideFiles(folder, { architectures, model_type: 'llava', text_config: LLAMA, vision_config, image_token_index: 5 });
+  writeFileSync(join(folder, 'preprocessor_config.json'), '{"size":32}');
+  return tensors;
+}

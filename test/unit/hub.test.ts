@@ -3,12 +3,12 @@ import { request } from 'node:http';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { quantize } from '../../src/index.ts';
 import { HubClient } from '../../src/io/hub/client.ts';
 import { hubSettings } from '../../src/io/hub/settings.ts';
 import { digest, scratch } from '../support/files.ts';
-import { COMMIT, listen, startHub } from '../support/mock-hub.ts';
+import { COMMIT, listen, useHub } from '../support/mock-hub.ts';
 import { LLAMA, llamaShapes, MIDSIZE, shardName, writeLlama } from '../support/models.ts';
 import { convert } from '../support/outputs.ts';
 
@@ -17,7 +17,7 @@ const source = join(root, 'model');
 const FIRST = shardName(0, 2);
 const CHUNK = 8 * 2 ** 20;
 let expected: string;
-let hub: Awaited<ReturnType<typeof startHub>>;
+let hub: Awaited<ReturnType<typeof useHub>>;
 let home: string;
 
 beforeAll(async () => {
@@ -27,16 +27,8 @@ beforeAll(async () => {
 });
 afterAll(() => fs.rmSync(root, { recursive: true }));
 beforeEach(async () => {
-  hub = await startHub(source);
-  home = scratch();
-  for (const name of Object.keys(process.env))
-    if (/^(HF_|HUGGING|TRANSFORMERS_)|_proxy$/i.test(name)) vi.stubEnv(name, undefined);
-  vi.stubEnv('HF_ENDPOINT', `${hub.url}/`);
-  vi.stubEnv('HF_HOME', home);
-});
-afterEach(() => {
-  hub.close();
-  vi.unstubAllEnvs();
+  hub = await useHub(source);
+  home = hub.home;
 });
 
 async function expectRightBytes(id = 'test/model', options = {}) {
