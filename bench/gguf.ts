@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { CONVERTER, llama, PYTHON, run } from '../test/peers/peers.ts';
-import { bitpress, prepared, table, typicalSeconds } from './work.ts';
+import { asBf16, bitpress, copySeconds, prepared, table, typicalSeconds } from './work.ts';
 
 const PRESETS = ['Q2_K', 'Q4_K_M', 'Q5_K_M', 'Q3_K_S', 'Q6_K', 'Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q8_0'];
 const FLOATS = ['BF16', 'F16', 'F32'];
@@ -22,9 +22,7 @@ type Wanted = (target: string) => boolean;
 /** A model as BF16 GGUF with an importance matrix, and the means to time both programs on it. */
 function contest(model: string, threads: number) {
   const folder = dirname(model);
-  const source = prepared(join(basename(folder), 'bf16.gguf'), (path) =>
-    bitpress('quantize', model, '--to', 'bf16', '-o', path, '--force'),
-  );
+  const source = asBf16(model);
   // Any text will do, since the time does not depend on the importances.
   const imatrix = prepared(join(basename(folder), 'imatrix.gguf'), (path) =>
     llama('imatrix', '-m', source, '-f', 'package-lock.json', '--chunks', 1, '--no-ppl', '-o', path),
@@ -55,7 +53,7 @@ const cells = (theirs: number, ours: number) => [
 
 export function benchGguf(model: string, threads: number, wanted: Wanted): void {
   using sides = contest(model, threads);
-  const { ours, theirs, source, ourFile, theirFile } = sides;
+  const { ours, theirs, ourFile, theirFile } = sides;
   const row = table('preset', 'imatrix', 'llama-quantize', 'bitpress', 'times faster');
   for (const target of PRESETS.filter(wanted)) {
     for (const flags of target === 'Q8_0' ? [[]] : [[], ['--imatrix', sides.imatrix]])
@@ -65,9 +63,7 @@ export function benchGguf(model: string, threads: number, wanted: Wanted): void 
   const floatRow = table('target', 'cp and sync of the output', 'bitpress', 'times as long');
   for (const target of FLOATS.filter(wanted)) {
     const mine = ours(target);
-    const copy = typicalSeconds(source, theirFile, () =>
-      run('sh', ['-c', 'cp --reflink=never "$0" "$1" && sync', ourFile, theirFile]),
-    );
+    const copy = copySeconds(ourFile, theirFile);
     floatRow(target, `${copy.toFixed(2)} s`, `${mine.toFixed(2)} s`, (mine / copy).toFixed(2));
   }
 

@@ -5,6 +5,7 @@ import installPeers from '../test/peers/install.ts';
 import { benchGguf, benchIQuants } from './gguf.ts';
 import { firstLayers } from './model.ts';
 import { benchSdnq } from './sdnq.ts';
+import { benchVerbs } from './verbs.ts';
 import { bitpress, machine, median, seconds } from './work.ts';
 
 const { values, positionals } = parseArgs({
@@ -23,6 +24,7 @@ console.log(`${values.layers} layers of SmolLM2-1.7B on ${values.threads} thread
 const help = median(Array.from({ length: 9 }, () => seconds(() => bitpress('--help'))));
 console.log(`bitpress --help: ${(1000 * help).toFixed(0)} ms`);
 for (const bench of [benchGguf, benchSdnq]) bench(model, Number(values.threads), wanted);
+if (wanted('verbs')) benchVerbs(model);
 // llama-quantize takes minutes for each i-quant on more.
 console.log('\nOn one layer:');
 benchIQuants(await firstLayers(1), Number(values.threads), wanted);

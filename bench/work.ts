@@ -1,7 +1,7 @@
 // What the benchmark and the evidence share: a folder of prepared files, and timed runs.
 import { existsSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { cpus, homedir } from 'node:os';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { run } from '../test/peers/peers.ts';
 import { CLI } from '../test/support/cli.ts';
 
@@ -43,6 +43,15 @@ export function typicalSeconds(source: string, output: string, action: () => unk
   }
   return median(times);
 }
+
+export const copySeconds = (source: string, output: string) =>
+  typicalSeconds(source, output, () => run('sh', ['-c', 'cp --reflink=never "$0" "$1" && sync', source, output]));
+
+/** A prepared model folder as GGUF. */
+export const asBf16 = (model: string) =>
+  prepared(join(basename(dirname(model)), 'bf16.gguf'), (path) =>
+    bitpress('quantize', model, '--to', 'bf16', '-o', path, '--force'),
+  );
 
 export const machine = () => `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.version}`;
 

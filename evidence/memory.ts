@@ -24,12 +24,7 @@ function writeHugeModel(folder: string): void {
     tie_word_embeddings: true,
   };
   models.writeSideFiles(folder, config);
-  const tokenizer = models.tokenizerJson();
-  for (let id = 259; id < ROWS; id++) {
-    tokenizer.model.vocab[`Ġword${id}`] = id;
-    tokenizer.model.merges.push(['Ġword', String(id)]);
-  }
-  fs.writeFileSync(join(folder, 'tokenizer.json'), JSON.stringify(tokenizer, null, 2));
+  fs.writeFileSync(join(folder, 'tokenizer.json'), JSON.stringify(models.tokenizerJson(ROWS), null, 2));
   let end = 0;
   const entries = Object.entries(models.llamaShapes(config)).map(([name, shape]) => {
     const start = end;

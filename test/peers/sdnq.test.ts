@@ -1,9 +1,12 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { dtypeNames } from '../../src/codecs/sdnq/dtypes.ts';
-import { quantize } from '../../src/index.ts';
+import { extract, graft, quantize, repair, verify } from '../../src/index.ts';
+import { editTensors, plantJoyCaptionFaults } from '../support/faults.ts';
+import { editJson } from '../support/files.ts';
+import { readConfig } from '../support/folders.ts';
 import { download, python } from './peers.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'bitpress-'));
@@ -63,6 +66,7 @@ const RECIPES = {
   'transposed convolutions': ['sam', { quant_conv: true, group_size: -1 }],
 };
 
+const jobs = {};
 let verdicts: Record<string, Record<string, never>>;
 let readBack: Record<string, { faults: string[]; gap: [string, number] }>;
 
@@ -75,7 +79,7 @@ async function written(name, source, recipe) {
 
 beforeAll(async () => {
   python('make_sdnq_models.py', root);
-  const jobs = { pipeline: await written('whole', at('pipeline'), UINT4) };
+  jobs.pipeline = await written('whole', at('pipeline'), UINT4);
   const add = async (name, source, recipe, rest) => {
     jobs[name] = { source, recipe, ...(await written(name, source, recipe)), ...rest };
   };
@@ -134,4 +138,43 @@ describe("sdnq's own files", () => {
     // sdnq does these sums in bfloat16, and we in f32.
     expect(gap[1], gap[0]).toBeLessThan(/svd|16-bit|overrides/.test(name) ? 2 ** -8 : 1e-6);
   });
+});
+
+test.each([...Object.keys(REAL), ...GENERATED, ...Object.keys(RECIPES)])('verify passes %s', async (name) => {
+  const { source, ours, theirs } = jobs[name];
+  // That layout cannot be read.
+  const models = [[source], [ours, source], ...(theirs && name !== 'convolution matmul' ? [[theirs, source]] : [])];
+  for (const [path, against] of models) expect((await verify({ source: path, against })).faults, path).toEqual([]);
+});
+
+test('what repair and graft write loads and runs', async () => {
+  const [joy, prefixed, tower, whole] = ['joy', 'prefixed', 'tower', 'whole'].map((name) => at('mended', name));
+  await quantize({ source: at('llava'), to: 'sdnq:uint4', groupSize: 128, maxShardSize: '1MB', output: joy });
+  await plantJoyCaptionFaults(joy);
+  cpSync(joy, at('broken'), { recursive: true });
+  cpSync(at('llama'), prefixed, { recursive: true });
+  editTensors(prefixed, (all) => Object.fromEntries(Object.entries(all).map(([key, one]) => [`module.${key}`, one])));
+  for (const source of [joy, prefixed]) expect((await repair({ source })).unmended).toEqual([]);
+
+  const text = at('text-only');
+  await extract({ source: at('qwen3-vl'), match: 'model.visual.*', output: tower });
+  await extract({ source: at('qwen3-vl'), match: ['model.language_model.*', 'lm_head.*'], output: text });
+  editTensors(text, (all) =>
+    Object.fromEntries(Object.entries(all).map(([key, one]) => [key.replace('language_model.', ''), one])),
+  );
+  const { text_config, tie_word_embeddings } = readConfig(text);
+  const rope_parameters = { rope_type: 'default', rope_theta: 1e4 };
+  const family = { architectures: ['Qwen3ForCausalLM'], model_type: 'qwen3' };
+  editJson(join(text, 'config.json'), () => ({ ...text_config, ...family, tie_word_embeddings, rope_parameters }));
+  await graft({ base: text, donor: tower, output: whole });
+
+  const pairs = [
+    [at('broken'), jobs.llava.ours],
+    [joy, jobs.llava.ours],
+    [prefixed, at('llama')],
+    [whole, at('qwen3-vl')],
+  ];
+  const [broken, ...sound] = python('compare_outputs.py', JSON.stringify(pairs));
+  expect(broken.faults).not.toEqual([]);
+  expect(sound).toEqual(sound.map(() => ({ faults: [], gap: 0 })));
 });

@@ -36,9 +36,7 @@ export const zeroRows = (folder, name, first, count) =>
 export function staleIndex(folder) {
   editJson(join(folder, INDEX), ({ weight_map }) => ({
     metadata: { total_size: 1 },
-    weight_map: Object.fromEntries(
-      Object.keys(weight_map).map((name) => [name, 'model-00001-of-00026.safetensors']),
-    ),
+    weight_map: Object.fromEntries(Object.keys(weight_map).map((name) => [name, 'model-00001-of-00026.safetensors'])),
   }));
 }
 

@@ -15,7 +15,10 @@ export function hubWrites(repo, storageUrl: () => string) {
       at + 1,
       `${storageUrl()}/part/${oid}-${at + 1}`,
     ]);
-    return { href: `${storageUrl()}/complete`, header: { chunk_size: String(PART_BYTES), ...Object.fromEntries(urls) } };
+    return {
+      href: `${storageUrl()}/complete`,
+      header: { chunk_size: String(PART_BYTES), ...Object.fromEntries(urls) },
+    };
   }
 
   function store(oid, bytes) {

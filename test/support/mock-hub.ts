@@ -32,13 +32,14 @@ const isLarge = (name: string) => /\.(safetensors|gguf|bin)$/.test(name);
 /** Serves a folder as `test/model`. Without one, that repo does not exist until it is created. */
 export async function startHub(folder?: string) {
   const files = new Map((folder ? readdirSync(folder) : []).map((name) => [name, readFileSync(join(folder, name))]));
-  const tree = () => [...files].map(([path, bytes]) => ({
-    type: 'file',
-    path,
-    size: bytes.length,
-    oid: createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest('hex'),
-    lfs: isLarge(path) ? { oid: hash('sha256', bytes), size: bytes.length } : undefined,
-  }));
+  const tree = () =>
+    [...files].map(([path, bytes]) => ({
+      type: 'file',
+      path,
+      size: bytes.length,
+      oid: createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest('hex'),
+      lfs: isLarge(path) ? { oid: hash('sha256', bytes), size: bytes.length } : undefined,
+    }));
   const state = {
     files,
     isLarge,

@@ -53,18 +53,16 @@ function byteAlphabet(): string[] {
   return Array.from({ length: 256 }, (_, byte) => String.fromCharCode(isPrintable(byte) ? byte : spare++));
 }
 
-export function tokenizerJson() {
-  const tokens = [...byteAlphabet(), 'th', 'the', '<|end|>'];
+export function tokenizerJson(size = 259) {
+  const extra = Array.from({ length: size - 259 }, (_, at) => String(259 + at));
+  const tokens = [...byteAlphabet(), 'th', 'the', '<|end|>', ...extra.map((id) => `Ġword${id}`)];
   return {
     added_tokens: [{ id: 258, content: '<|end|>', special: true }],
     pre_tokenizer: { type: 'ByteLevel', add_prefix_space: false, use_regex: true },
     model: {
       type: 'BPE',
       vocab: Object.fromEntries(tokens.map((token, id) => [token, id])),
-      merges: [
-        ['t', 'h'],
-        ['th', 'e'],
-      ],
+      merges: [['t', 'h'], ['th', 'e'], ...extra.map((id) => ['Ġword', id])],
     },
   };
 }
@@ -176,7 +174,13 @@ export function writeLlava(folder: string, options: Options = {}) {
   const tensors = writeLlama(folder, { shapes, ...options });
   const vision_config = { model_type: 'siglip_vision_model', hidden_size: 256 };
   const architectures = ['LlavaForConditionalGeneration'];
-  writeSideFiles(folder, { architectures, model_type: 'llava', text_config: LLAMA, vision_config, image_token_index: 5 });
+  writeSideFiles(folder, {
+    architectures,
+    model_type: 'llava',
+    text_config: LLAMA,
+    vision_config,
+    image_token_index: 5,
+  });
   writeFileSync(join(folder, 'preprocessor_config.json'), '{"size":32}');
   return tensors;
 }

@@ -91,7 +91,12 @@ test('a tower that is extracted and grafted onto the text model gives back the w
   const [llava, tower, text, whole] = [fresh(), fresh(), fresh(), fresh()];
   writeLlava(llava, { shards: 2 });
   await extract({ source: llava, match: ['vision_tower.*', 'multi_modal_projector.*'], output: tower });
-  expect(fs.readdirSync(tower)).toEqual(['config.json', 'manifest.json', 'model.safetensors', 'preprocessor_config.json']);
+  expect(fs.readdirSync(tower)).toEqual([
+    'config.json',
+    'manifest.json',
+    'model.safetensors',
+    'preprocessor_config.json',
+  ]);
   expect(Object.keys(readConfig(tower, 'manifest.json'))).toEqual(Object.keys(readTensors(tower)).sort());
   writeLlama(text);
   await graft({ base: text, donor: tower, output: whole });
@@ -103,11 +108,15 @@ test('scales travel with their weights, and shapes must fit', async () => {
   const { output: packed } = await toFolder(source, 'sdnq:uint4');
   const [output, match] = [fresh(), 'model.layers.0.mlp.up_proj.weight'];
   await graft({ base: source, donor: packed, match, output });
-  expect(contents(output)['model.layers.0.mlp.up_proj.scale']).toBe(contents(packed)['model.layers.0.mlp.up_proj.scale']);
+  expect(contents(output)['model.layers.0.mlp.up_proj.scale']).toBe(
+    contents(packed)['model.layers.0.mlp.up_proj.scale'],
+  );
   expect((await verify({ source: output, against: source })).faults).toEqual([]);
   const wide = fresh();
   writeLlama(wide, { config: { intermediate_size: 512 } });
-  await expect(graft({ base: source, donor: wide, match, output: fresh() })).rejects.toThrow(/\[512,256\] in the donor/);
+  await expect(graft({ base: source, donor: wide, match, output: fresh() })).rejects.toThrow(
+    /\[512,256\] in the donor/,
+  );
 });
 
 test('extract fetches little more than its tensors from the Hub', async () => {

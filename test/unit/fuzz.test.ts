@@ -1,6 +1,6 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { BitpressError, inspect, quantize, verify } from '../../src/index.ts';
 import { scratch } from '../support/files.ts';
@@ -35,12 +35,15 @@ test.each(['GGUF', 'safetensors'])('damaged bytes in a %s header', async (format
   const byte = fc.oneof(fc.constantFrom(0, 255, 128, 57, 45), fc.nat(255));
   const end = format === 'GGUF' ? sound.lastIndexOf('.weight') + 40 : 700;
   const place = fc.oneof(fc.nat(700), fc.integer({ min: end - 700, max: end }));
-  const property = fc.asyncProperty(fc.array(fc.tuple(place, byte), { minLength: 1, maxLength: 3 }), async (changes) => {
-    const bytes = Buffer.from(sound);
-    for (const [at, value] of changes) bytes[at] = value;
-    fs.writeFileSync(path, bytes);
-    await expectCalm(source, 'f16');
-  });
+  const property = fc.asyncProperty(
+    fc.array(fc.tuple(place, byte), { minLength: 1, maxLength: 3 }),
+    async (changes) => {
+      const bytes = Buffer.from(sound);
+      for (const [at, value] of changes) bytes[at] = value;
+      fs.writeFileSync(path, bytes);
+      await expectCalm(source, 'f16');
+    },
+  );
   await fc.assert(property, { numRuns: 150 });
 });
 
@@ -48,7 +51,12 @@ const pathsIn = (value) =>
   value instanceof Object
     ? Object.entries(value)
         .slice(0, 40)
-        .flatMap(([key, inner]) => [[key], ...pathsIn(inner).slice(0, 30).map((path) => [key, ...path])])
+        .flatMap(([key, inner]) => [
+          [key],
+          ...pathsIn(inner)
+            .slice(0, 30)
+            .map((path) => [key, ...path]),
+        ])
     : [];
 
 test.each(['config.json', 'tokenizer.json', 'tokenizer_config.json', 'model.safetensors.index.json'])(

@@ -90,7 +90,7 @@ describe('splits', () => {
   test('parts joined with cat, or renamed, are refused', async () => {
     const { files } = (await convert(source, { maxShardSize: '600kB' })).result.outputs[0];
     const parts = files.map(({ path }) => fs.readFileSync(path));
-    await expect(convert(saved(Buffer.concat(parts), 'joined.gguf'))).rejects.toThrow(/Something was appended/);
+    await expect(convert(saved(Buffer.concat(parts), 'joined.gguf'))).rejects.toThrow(/joined with cat/);
     await expect(convert(saved(parts[0], 'first.gguf'))).rejects.toThrow(
       /part 1 of 2, but by its name it is part 1 of 1/,
     );

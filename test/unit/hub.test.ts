@@ -85,9 +85,7 @@ test('experts that are stacked from many tensors stream once too', async () => {
     num_experts_per_tok: 2,
   };
   writeLlama(moe, { config, shapes: Object.fromEntries([...dense, ...sparse]), shards: 3 });
-  hub.close();
-  hub = await startHub(moe);
-  vi.stubEnv('HF_ENDPOINT', hub.url);
+  hub = await useHub(moe);
   expect(digest((await convert('test/model')).path)).toBe(digest((await convert(moe)).path));
   expect(hub.bytesServed / [...hub.files.values()].reduce((total, { length }) => total + length, 0)).toBeLessThan(1.03);
 });

@@ -9,6 +9,7 @@ import { useHub } from '../support/mock-hub.ts';
 import { shardName, writeLlama, writeLlava } from '../support/models.ts';
 
 const repo = 'test/model';
+const HEADER_FETCH = 2 ** 18;
 let source: string;
 beforeEach(() => {
   source = join(scratch(), 'tiny');
@@ -87,6 +88,6 @@ test('repair --push commits only what changes, and downloads no other shard', as
   expect(hub.commits).toHaveLength(1);
   expect(hub.commits[0].changed.filter((path) => !path.endsWith('.json'))).toEqual([`+${shard}`]);
   for (const [file, bytes] of served)
-    if (file.endsWith('.safetensors') && file !== shard) expect(bytes).toBeLessThan(hub.files.get(file).length / 2);
+    if (file.endsWith('.safetensors') && file !== shard) expect(bytes).toBeLessThanOrEqual(HEADER_FETCH);
   expect((await verify({ source: repo })).faults).toEqual([]);
 });

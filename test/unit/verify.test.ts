@@ -26,13 +26,16 @@ const rawShard = (text, bytes) => {
 };
 const entry = (name, from, to) => `"${name}":{"dtype":"U8","shape":[${to - from}],"data_offsets":[${from},${to}]}`;
 
-test.each(['f16', 'q4_k_m', 'iq3_s', 'tq2_0', 'mxfp4_moe'])('a sound %s passes, against its original too', async (to) => {
-  const { path, result } = await convert(source, { to });
-  const { faults, errors } = await verify({ source: path, against: source });
-  expect(faults).toEqual([]);
-  const errorOf = (list) => list.find(({ name }) => name === 'blk.1.attn_q.weight').error;
-  expect(errorOf(errors)).toBeCloseTo(errorOf(result.outputs[0].tensors), 4);
-});
+test.each(['f16', 'q4_k_m', 'iq3_s', 'tq2_0', 'mxfp4_moe'])(
+  'a sound %s passes, against its original too',
+  async (to) => {
+    const { path, result } = await convert(source, { to });
+    const { faults, errors } = await verify({ source: path, against: source });
+    expect(faults).toEqual([]);
+    const errorOf = (list) => list.find(({ name }) => name === 'blk.1.attn_q.weight').error;
+    expect(errorOf(errors)).toBeCloseTo(errorOf(result.outputs[0].tensors), 4);
+  },
+);
 
 test.each(['sdnq:uint4', 'sdnq:int8', 'hf:bf16'])('a sound %s passes, against its original too', async (to) => {
   expect(await faultsOf((await toFolder(source, to)).output, source)).toEqual([]);
@@ -41,7 +44,7 @@ test.each(['sdnq:uint4', 'sdnq:int8', 'hf:bf16'])('a sound %s passes, against it
 const DAMAGE = {
   'a short shard': [() => fs.truncateSync(join(source, shardName(1, 3)), 50_000), 'file', /00002-of-00003/],
   'a missing shard': [() => fs.rmSync(join(source, shardName(1, 3))), 'file', /00002-of-00003/],
-  overlaps: [() => rawShard(`{${entry('a', 0, 8)},${entry('b', 4, 12)}}`, 12), 'file', /overlap/],
+  overlaps: [() => rawShard(`{${entry('a', 0, 8)},${entry('b', 4, 12)}}`, 12), 'file', /starts at byte .* ends at/],
   'a key twice': [() => rawShard(`{${entry('a', 0, 8)},${entry('a', 0, 8)}}`, 8), 'file', /twice|duplicate/i],
   'a stale index': [() => plant.staleIndex(source), 'index', /wrong shard/],
   'a wrong total': [
@@ -117,7 +120,9 @@ test('repair mends the three JoyCaption faults in place, and keeps what it repla
   const { output } = await toFolder(llava, 'sdnq:uint4', { groupSize: 128, maxShardSize: '400kB' });
   const stranded = await plant.plantJoyCaptionFaults(output);
   const before = digests(output);
-  expect(new Set((await faultsOf(output)).map(({ kind }) => kind))).toEqual(new Set(['index', 'skip-list', 'stranded']));
+  expect(new Set((await faultsOf(output)).map(({ kind }) => kind))).toEqual(
+    new Set(['index', 'skip-list', 'stranded']),
+  );
 
   const { unmended, originals, files } = await repair({ source: output });
   expect(unmended).toEqual([]);
@@ -146,7 +151,10 @@ test('GGUF parts that were joined with cat, or renumbered, are found and mended'
   const { path } = await convert(source);
   const parts = (await split({ source: path, maxShardSize: '400kB', output: join(scratch(), 'm.gguf') })).files;
   const joined = join(scratch(), 'joined.gguf');
-  plant.joinWithCat(parts.map((file) => file.path), joined);
+  plant.joinWithCat(
+    parts.map((file) => file.path),
+    joined,
+  );
   expect(await faultsOf(joined)).toMatchObject([{ kind: 'splits', mendable: true }]);
   await repair({ source: joined });
   expect(digest(joined)).toBe(digest(path));
