@@ -14,6 +14,11 @@ export function mulAdd(a: v128, b: v128, c: v128): v128 {
   return f32x4.add(f32x4.mul(a, b), c);
 }
 
+/** a * b + c, rounded once where the processor can. Not for encoders, whose bytes must not depend on it. */
+export function fused(a: v128, b: v128, c: v128): v128 {
+  return f32x4.relaxed_madd(a, b, c);
+}
+
 export function square(a: v128): v128 {
   return f32x4.mul(a, a);
 }

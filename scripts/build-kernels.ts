@@ -1,20 +1,29 @@
-// Compiles kernels/ to dist/kernels.wasm.
+// Compiles kernels/ to dist/kernels.wasm, and kernels/matrix/ to dist/matrix.wasm.
 import { mkdirSync, writeFileSync } from 'node:fs';
 import asc from 'assemblyscript/asc';
 import binaryen from 'assemblyscript/binaryen';
 
-const { SIMD128, RelaxedSIMD, BulkMemory, BulkMemoryOpt, SignExt, NontrappingFPToInt, MutableGlobals } =
-  binaryen.Features;
-const FEATURES = SIMD128 | RelaxedSIMD | BulkMemory | BulkMemoryOpt | SignExt | NontrappingFPToInt | MutableGlobals;
+const { Features } = binaryen;
+const FEATURES =
+  Features.SIMD128 |
+  Features.RelaxedSIMD |
+  Features.BulkMemory |
+  Features.BulkMemoryOpt |
+  Features.SignExt |
+  Features.NontrappingFPToInt |
+  Features.MutableGlobals |
+  Features.Atomics;
 /** The kernels' own data starts here; the bytes below hold the pool of vector constants. */
 const POOL_BYTES = 4096;
 
-async function compile(): Promise<Uint8Array> {
+async function compile(entry: string, extraFlags: string): Promise<Uint8Array> {
   let binary: Uint8Array = new Uint8Array();
   // The two warnings are about v128 crossing to JavaScript and about 64-bit memory; neither happens here.
   const flags = `-O3 --runtime stub --noAssert --enable simd,relaxed-simd --debug --memoryBase ${POOL_BYTES}
-    --disableWarning 112 --disableWarning 201`.split(/\s+/);
-  const { error } = await asc.main(['kernels/index.ts', '--outFile', 'kernels.wasm', ...flags], {
+    --disableWarning 112 --disableWarning 201 ${extraFlags}`
+    .trim()
+    .split(/\s+/);
+  const { error } = await asc.main([entry, '--outFile', 'kernels.wasm', ...flags], {
     stderr: process.stderr,
     writeFile(_name, contents) {
       if (typeof contents !== 'string') binary = contents;
@@ -25,12 +34,13 @@ async function compile(): Promise<Uint8Array> {
 }
 
 /** Inlining everything turns each type's constants (bits, sizes, kind of levels) into its own straight code. */
-function specialize(binary: Uint8Array): string {
+function specialize(binary: Uint8Array, inlinedSize: number): string {
   const module = binaryen.readBinary(binary);
   module.setFeatures(FEATURES);
   binaryen.setOptimizeLevel(3);
   binaryen.setShrinkLevel(0);
-  binaryen.setAlwaysInlineMaxSize(100_000);
+  binaryen.setAlwaysInlineMaxSize(inlinedSize);
+  binaryen.setOneCallerInlineMaxSize(inlinedSize);
   module.optimize();
   return module.emitText();
 }
@@ -51,7 +61,14 @@ function poolConstants(text: string): string {
 }
 
 binaryen.setDebugInfo(true);
-const module = binaryen.parseText(poolConstants(specialize(await compile())));
-module.setFeatures(FEATURES);
 mkdirSync('dist', { recursive: true });
-writeFileSync('dist/kernels.wasm', module.emitBinary());
+const SHARED = '--enable threads --importMemory --sharedMemory --maximumMemory 65536';
+// V8 optimizes a function only between calls, so the product's inner loop stays a function of its own.
+for (const [name, entry, flags, inlinedSize] of [
+  ['kernels', 'kernels/index.ts', '', 100_000],
+  ['matrix', 'kernels/matrix/index.ts', SHARED, 150],
+] as const) {
+  const module = binaryen.parseText(poolConstants(specialize(await compile(entry, flags), inlinedSize)));
+  module.setFeatures(FEATURES);
+  writeFileSync(`dist/${name}.wasm`, module.emitBinary());
+}

@@ -5,6 +5,7 @@ import { addCheckingCommands } from './commands/checking.ts';
 import { addCopyingCommands } from './commands/copying.ts';
 import { addPushCommand } from './commands/push.ts';
 import { addQuantizeCommand } from './commands/quantize.ts';
+import { addRunningCommands } from './commands/running.ts';
 import { printable } from './printable.ts';
 
 const WRONG_CALL = 2;
@@ -19,7 +20,8 @@ const program = new Command('bitpress')
   .version(VERSION)
   .configureOutput({ outputError: (message, write) => write(printable(message)) })
   .exitOverride();
-for (const add of [addQuantizeCommand, addCheckingCommands, addCopyingCommands, addPushCommand]) add(program);
+for (const add of [addQuantizeCommand, addRunningCommands, addCheckingCommands, addCopyingCommands, addPushCommand])
+  add(program);
 
 try {
   await program.parseAsync();

@@ -6,6 +6,8 @@ const REDRAW_MS = 100;
 /** Rare enough for a log, often enough to show that a notebook cell is alive. */
 const PLAIN_LINE_MS = 5000;
 
+const RATES = { weights: [1e6, 'M weights/s'], bytes: [1e6, ' MB/s'], tokens: [1, ' tokens/s'] } as const;
+
 export interface Progress extends Disposable {
   update(event: ProgressEvent): void;
   /** Prints a line that stays. */
@@ -19,7 +21,8 @@ function formatDuration(seconds: number): string {
 
 function status({ phase, unit, done, total, perSecond, secondsLeft }: ProgressEvent): string {
   const percent = String(Math.floor((100 * done) / total)).padStart(3);
-  const rate = `${(perSecond / 1e6).toFixed(0)}${unit === 'bytes' ? ' MB/s' : 'M weights/s'}`;
+  const [size, label] = RATES[unit];
+  const rate = `${(perSecond / size).toFixed(0)}${label}`;
   return `${percent}%  ${rate}  ${formatDuration(secondsLeft)} left${phase === 'writing' ? '' : ` (${phase})`}`;
 }
 

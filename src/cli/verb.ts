@@ -17,6 +17,20 @@ export function withLimits(command: Command): Command {
     .option('--threads <count>', 'threads to work with (default: one for each core)', number);
 }
 
+export function withForward(command: Command, usualChunks: string): Command {
+  return command
+    .option('--chunks <count>', `how many chunks of the text to run (default: ${usualChunks})`, number)
+    .option('--context <tokens>', 'the length of a chunk (default: 512)', number)
+    .option('--device <name>', 'auto, cpu or gpu (default: auto, a hardware GPU if there is one)');
+}
+
+export function withNaming(command: Command): Command {
+  return command
+    .option('--family <name>', "llama.cpp's name for an architecture whose class is not recognised")
+    .option('--drop-tensors <pattern>', 'leave out checkpoint tensors whose names match')
+    .option('--pre-tokenizer <name>', "llama.cpp's name for splitting rules that are not recognised");
+}
+
 /** Gives a command its action. Its arguments and flags become the library's options, under their own names. */
 export function runs<Options, Result>(command: Command, load: () => Promise<Verb<Options, Result>>): void {
   command.option('--json', 'print the result as one JSON document').action(async () => {

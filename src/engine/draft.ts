@@ -17,7 +17,7 @@ const keyOf = (tensor: number, firstRow: number) => `${tensor}:${firstRow}`;
 const fileOf = ({ places }: PlannedTensor) => places[0]?.file ?? 0;
 
 /** Where an output's work in progress is kept. The name is short, because Windows limits the length of a path. */
-export function draftFolder({ path, isFolder }: OutputPlan): string {
+export function draftFolder({ path, isFolder }: Pick<OutputPlan, 'path' | 'isFolder'>): string {
   return isFolder
     ? join(path, '.bitpress-draft')
     : join(dirname(path), `.bitpress-${hash('sha256', basename(path)).slice(0, 8)}`);

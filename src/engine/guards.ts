@@ -11,7 +11,10 @@ function identityOf(path: string): string | undefined {
   return stats && `${stats.dev}:${stats.ino}`;
 }
 
-export function refuseHarmfulOutputs(outputs: readonly OutputPlan[], inputs: Iterable<InputFile>): void {
+export function refuseHarmfulOutputs(
+  outputs: readonly Omit<OutputPlan, 'target' | 'tensors'>[],
+  inputs: Iterable<InputFile>,
+): void {
   const local = [...inputs].filter(({ location }) => !isRemote(location));
   const inputAt = new Map(local.map(({ location }) => [identityOf(location), location]));
   for (const { path, isFolder } of outputs) {

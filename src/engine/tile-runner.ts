@@ -18,6 +18,10 @@ export interface TileRunner extends AsyncDisposable {
 /** Below this many weights, starting threads takes longer than the work. */
 const SMALL_JOB_WEIGHTS = 1 << 24;
 
+/** The forward pass reads local files only. */
+const viewsOf = (task: Task) =>
+  task.kind === 'steps' ? [] : [task.view, ...(task.kind === 'comparison' ? [task.original] : [])];
+
 function inlineRunner(read: ReadStreamed): TileRunner {
   const kernels = new Kernels();
   return {
@@ -47,7 +51,7 @@ async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRu
   return {
     depth: threads + 2,
     async run<T extends Task>(task: T) {
-      const streams = [task.view, ...(task.kind === 'comparison' ? [task.original] : [])]
+      const streams = viewsOf(task)
         .flatMap(originsOf)
         .some(({ location }) => isRemote(location));
       const { port1, port2: stream } = streams ? new MessageChannel() : {};

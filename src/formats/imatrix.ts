@@ -2,7 +2,8 @@ import type { InputFile } from '../io/input-file.ts';
 import { modelError } from '../runtime/errors.ts';
 import { Cursor } from './cursor.ts';
 import { isGgufAt, readGguf } from './gguf/read.ts';
-import { numberAt, stringAt } from './gguf/values.ts';
+import { gguf, numberAt, stringAt } from './gguf/values.ts';
+import { layOutGguf } from './gguf/write.ts';
 
 /** A run of f32 sums of squared inputs, one for each column of each expert. Only their ratios matter. */
 export interface ImatrixEntry {
@@ -59,6 +60,24 @@ async function readLegacyForm(file: InputFile): Promise<Imatrix> {
   if (entries.size === 0) throw damaged();
   const chunks = at < file.size ? await u32() : undefined;
   return { file, entries, chunks, dataset: at < file.size ? await text() : undefined };
+}
+
+/** The shape of a file in llama-imatrix's GGUF form. Each entry's counts follow its sums. */
+export function layOutImatrix(
+  entries: readonly { name: string; width: number; experts: number }[],
+  about: { dataset: string; chunks: number; context: number },
+) {
+  const metadata = new Map([
+    ['general.type', gguf.string('imatrix')],
+    ['imatrix.datasets', gguf.strings([about.dataset])],
+    ['imatrix.chunk_count', gguf.u32(about.chunks)],
+    ['imatrix.chunk_size', gguf.u32(about.context)],
+  ]);
+  const tensors = entries.flatMap(({ name, width, experts }) => [
+    { name: name + SUMS, type: 'F32' as const, shape: [experts, width] },
+    { name: `${name}.counts`, type: 'F32' as const, shape: [experts, 1] },
+  ]);
+  return layOutGguf(metadata, tensors);
 }
 
 /** Reads the directory of either form that llama-imatrix writes. The values stay on disk. */

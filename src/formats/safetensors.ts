@@ -2,7 +2,7 @@ import { byteLength, isQuantized, isTypeName } from '../codecs/types.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { refuseLfsPointer } from '../io/lfs-pointer.ts';
 import { modelError } from '../runtime/errors.ts';
-import { KiB, product } from '../runtime/sizes.ts';
+import { KiB, product, roundUp } from '../runtime/sizes.ts';
 import { type StoredTensor, wrongLength } from './stored-tensor.ts';
 
 /** The format's own limit. */
@@ -82,4 +82,20 @@ export async function readSafetensors(file: InputFile): Promise<StoredTensor[]> 
   }
   if (end !== file.size) throw wrongLength(file, end, tensors);
   return tensors;
+}
+
+/** The whole shape of a file whose arrays lie in this order. Offsets count from the start of the file. */
+export function layOutSafetensors(arrays: readonly Pick<StoredTensor, 'name' | 'type' | 'shape'>[], metadata: object) {
+  let end = 0;
+  const spans = arrays.map(({ type, shape }) => {
+    const start = end;
+    end += byteLength(type, product(shape));
+    return [start, end] as const;
+  });
+  const entries = arrays.map(({ name, type, shape }, at) => [name, { dtype: type, shape, data_offsets: spans[at] }]);
+  const json = Buffer.from(JSON.stringify(Object.fromEntries([['__metadata__', metadata], ...entries])));
+  const header = Buffer.alloc(8 + roundUp(json.length, 8), ' ');
+  header.writeBigUInt64LE(BigInt(header.length - 8));
+  header.set(json, 8);
+  return { header, offsets: spans.map(([start]) => header.length + start), size: header.length + end };
 }

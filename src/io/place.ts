@@ -34,7 +34,7 @@ export function splitPath(path: string): [string, string] {
 }
 
 function parseHubId(source: string): HubId | undefined {
-  const match = /^(\w[\w.-]*\/(\w[\w.-]*))(?:@([^:]+))?(?::(.+?)\/?)?$/.exec(source);
+  const match = /^((?:datasets\/)?\w[\w.-]*\/(\w[\w.-]*))(?:@([^:]+))?(?::(.+?)\/?)?$/.exec(source);
   if (!match) return undefined;
   const [, repo = '', name = '', revision = 'main', path = ''] = match;
   if (/\.(gguf|safetensors)$/i.test(name) && !path) return undefined;

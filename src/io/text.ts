@@ -18,14 +18,15 @@ export async function readSideFile(file: InputFile): Promise<Uint8Array> {
 }
 
 /** UTF-8 text without its byte-order mark. */
-export async function readText(file: InputFile): Promise<string> {
-  const bytes = await readSideFile(file);
+export function decodeText(bytes: Uint8Array, location: string, isCut = false): string {
   try {
-    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    return new TextDecoder('utf-8', { fatal: true }).decode(bytes, { stream: isCut });
   } catch {
-    throw modelError(`${file.location} is not UTF-8 text. Save it again as UTF-8.`);
+    throw modelError(`${location} is not UTF-8 text. Save it again as UTF-8.`);
   }
 }
+
+export const readText = async (file: InputFile) => decodeText(await readSideFile(file), file.location);
 
 export function parseJson(text: string, location: string): unknown {
   try {

@@ -33,6 +33,21 @@ export interface GgufFacts {
   ropeDivisors: Float32Array | undefined;
 }
 
+/** Where a family's forward pass departs from what its GGUF keys and tensors tell. */
+export interface ForwardTraits {
+  /** In GGUF its rotary pairs are adjacent, not half a head apart. */
+  adjacentPairs?: boolean;
+  activation?: 'silu' | 'gelu';
+  /** The embedding is multiplied by the root of its width. */
+  scalesEmbedding?: boolean;
+  /** All layers have a sliding window but the last of every so many. */
+  windowPeriod?: number;
+  /** Those layers have a plain rotary embedding of their own, or are the only ones that have one. */
+  localRope?: 'own' | 'only';
+  /** Attention's scores are divided by its root. Default: the head size. */
+  queryScalar?(sizes: Record<'layers' | 'width' | 'heads' | 'headSize', number>): number;
+}
+
 export interface Family {
   /** llama.cpp's name for it. */
   architecture: string;
@@ -41,6 +56,8 @@ export interface Family {
   /** What a model with a head puts before its other tensors' names. Default: `model.` */
   prefix?: string;
   describe(config: Config, shapeOf: ShapeOf): Description;
+  /** Present if `calibrate` and `eval` can run it. */
+  forward?: ForwardTraits;
   /** The reverse: the config's fields, for the first of `classes`. Undefined if the file is another family's. */
   configOf?(facts: GgufFacts): Record<string, unknown> | undefined;
 }

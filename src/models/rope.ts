@@ -99,7 +99,7 @@ function llama3Divisors(rope: Rope, headSize: number): Float32Array {
   });
 }
 
-const yarnMagnitude = (factor: number, share = 1) => 1 + 0.1 * share * Math.log(Math.max(1, factor));
+export const yarnMagnitude = (factor: number, share = 1) => 1 + 0.1 * share * Math.log(Math.max(1, factor));
 
 function yarnKeys(rope: Rope, context: number): Keys {
   const original = rope.original_max_position_embeddings ?? context;

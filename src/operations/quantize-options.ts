@@ -1,5 +1,6 @@
 import { statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
+import type { ForwardOptions } from '../calibration/settings.ts';
 import type { NoticeEvent, ProgressEvent } from '../runtime/events.ts';
 import type { GgufOptions } from '../targets/gguf/target.ts';
 import type { SdnqOptions } from '../targets/sdnq/recipe.ts';
@@ -14,7 +15,13 @@ export interface PlanEvent {
 
 export type QuantizeEvent = PlanEvent | ProgressEvent | NoticeEvent;
 
-export interface QuantizeOptions extends SourceOption, WriteOptions, GgufOptions, SdnqOptions, Watched<QuantizeEvent> {
+export interface QuantizeOptions
+  extends SourceOption,
+    WriteOptions,
+    GgufOptions,
+    SdnqOptions,
+    ForwardOptions,
+    Watched<QuantizeEvent> {
   /** One or more targets, such as `q4_k_m`, `sdnq:uint4` or `hf:bf16`. The source is read once for all of them. */
   to: string | readonly string[];
   /** The file or folder to write; with several targets, a folder to hold them. Default: the current folder. */

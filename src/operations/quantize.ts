@@ -7,6 +7,7 @@ import { targetsNamed } from '../targets/index.ts';
 import type { Planning } from '../targets/target.ts';
 import type { Operation } from './operation.ts';
 import { checkLimits, operate } from './operation.ts';
+import type { OwnCalibration } from './quantize-calibration.ts';
 import { outputPath, type QuantizeOptions } from './quantize-options.ts';
 import { type QuantizeResult, reportOutput } from './quantize-result.ts';
 
@@ -40,10 +41,21 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
 
   const pathFor = (name: string) => outputPath(options.output, name, targets.length);
   const made = new Map<unknown, Promise<unknown>>();
+  let calibration: OwnCalibration | undefined;
+  const calibrate: Planning['calibrate'] = async (model, output) => {
+    calibration ??= await (await import('./quantize-calibration.ts')).ownCalibration(
+      source,
+      model,
+      output,
+      options,
+      context,
+    );
+    return calibration.importances;
+  };
   const planJob = async (measure: Planning['measure']) => {
     const shared = <T>(make: (planning: Planning) => Promise<T>) =>
       made.getOrInsertComputed(make, () => make(planning)) as Promise<T>;
-    const planning: Planning = { source, context, pathFor, maxShardSize, measure, shared };
+    const planning: Planning = { source, context, pathFor, maxShardSize, measure, calibrate, shared };
     const plans: OutputPlan[] = [];
     for (const target of targets) plans.push(...(await target.plan(planning)));
     return new Job(plans, source.inputs(), {
@@ -53,15 +65,22 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
       planningBytes: planningMemory(source, plans),
     });
   };
-  // A first plan takes each trial's first candidate, so that every refusal comes before the measuring.
+  // A first plan takes each trial's first candidate, and neutral importances, so that every refusal comes first.
   let needsMeasuring = false;
   let job = await planJob(async (trials) => {
     needsMeasuring = true;
     return trials.map(() => 0);
   });
-  if (needsMeasuring) {
+  if (!calibration && (options.chunks ?? options.context ?? options.device) !== undefined)
+    throw usageError(
+      '--chunks, --context and --device apply only where bitpress calibrates: to IQ1, IQ2 and their like, without --imatrix.',
+    );
+  if (needsMeasuring || (calibration && !options.dryRun)) {
     const draft = job;
-    if (!options.dryRun) draft.refuseFinishedOutputs();
+    if (!options.dryRun) {
+      draft.refuseFinishedOutputs();
+      await calibration?.run();
+    }
     job = await planJob((trials) => draft.measure(trials, context));
   }
 
@@ -80,6 +99,7 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
     if (publisher)
       pushed = await (await import('./quantize-push.ts')).pushOutputs(report(measured), options, publisher, context);
   });
+  calibration?.discard();
   return { ...report(errors), ...(pushed && { pushed }) };
 }
 

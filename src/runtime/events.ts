@@ -8,9 +8,9 @@ export interface NoticeEvent {
 export interface ProgressEvent {
   type: 'progress';
   /** A job whose types depend on the weights measures them before it writes. */
-  phase: 'measuring' | 'writing' | 'checking' | 'comparing' | 'uploading';
+  phase: 'measuring' | 'writing' | 'checking' | 'comparing' | 'uploading' | 'calibrating' | 'evaluating';
   /** What `done` and `total` count. */
-  unit: 'weights' | 'bytes';
+  unit: 'weights' | 'bytes' | 'tokens';
   done: number;
   total: number;
   /** The tensor that the last tile belonged to. */

@@ -19,10 +19,13 @@ export interface Needs {
   tileBytes: number;
 }
 
+export const memoryFor = (threads: number, { sharedBytes, tileBytes }: Needs) =>
+  BASE_BYTES + sharedBytes + threads * (THREAD_BYTES + tileBytes);
+
 /** The number of threads that fits the limits. A cap that even one thread would break is refused. */
 export function threadsWithin(limits: Limits, needs: Needs): number {
-  const shared = BASE_BYTES + needs.sharedBytes;
-  const each = THREAD_BYTES + needs.tileBytes;
+  const shared = memoryFor(0, needs);
+  const each = memoryFor(1, needs) - shared;
   const fitting = Math.floor(((limits.memory ?? process.availableMemory()) - shared) / each);
   if (limits.memory !== undefined && fitting < 1) {
     throw usageError(`--memory is too small for this job: it needs at least ${Math.ceil((shared + each) / MiB)}MiB.`);

@@ -11,6 +11,8 @@ export function progressMeter(
   let done = earlier;
   return (amount: number, tensor: string): void => {
     done += amount;
+    // Fractions may not add up exactly.
+    if (total - done < 1e-6) done = total;
     const perSecond = ((done - earlier) * 1000) / (performance.now() - startedAt);
     context.emit({
       type: 'progress',

@@ -2,10 +2,14 @@ import type { OutputPlan } from '../engine/plan.ts';
 import type { NamedTrial } from '../engine/run-trial.ts';
 import type { Context } from '../runtime/events.ts';
 import type { Source } from '../sources/source.ts';
+import type { Importances } from './gguf/importance.ts';
+import type { GgufSource } from './gguf/source.ts';
 
 /** What all the targets of one job share. */
 export interface Planning {
   source: Source;
+  /** Importances from the built-in text, for a preset that needs them. `output` is where that preset goes. */
+  calibrate(model: GgufSource, output: string): Promise<Importances>;
   context: Context;
   /** Where an output goes, given what it is called by default. */
   pathFor(name: string): string;

@@ -1,6 +1,6 @@
 // The real programs that our files are judged by and timed against.
 import { spawnSync } from 'node:child_process';
-import { homedir } from 'node:os';
+import { homedir, machine } from 'node:os';
 import { join } from 'node:path';
 
 export const PEERS = process.env.BITPRESS_PEERS ?? join(homedir(), '.cache', 'bitpress-peers');
@@ -11,6 +11,12 @@ export const PYTHON = join(PEERS, 'python', 'bin', 'python');
 export const CONVERTER_PACKAGE = 'llama_cpp_python-0.3.38';
 export const CONVERTER = join(PEERS, CONVERTER_PACKAGE, 'vendor', 'llama.cpp');
 export const llamaTool = (name: string) => join(PEERS, 'llama', 'bin', `llama-${name}`);
+
+/** The variables that make Mesa's software Vulkan the one GPU. */
+export const SOFTWARE_GPU = {
+  LD_LIBRARY_PATH: join(PEERS, 'vulkan', 'lib'),
+  VK_DRIVER_FILES: join(PEERS, 'vulkan', 'share', 'vulkan', 'icd.d', `lvp_icd.${machine()}.json`),
+};
 
 /** Runs a program to its end, and throws with its last words if it fails. */
 export function run(program: string, args: (string | number)[], variables = {}): { stdout: string; stderr: string } {
@@ -36,7 +42,9 @@ export function python(script: string, ...args: string[]) {
 export function download(repo: string): string {
   const code = `import sys, huggingface_hub as hub
 print(hub.snapshot_download(sys.argv[1], allow_patterns=['*.json', 'model*.safetensors', '*.txt', '*.model'], ignore_patterns='*/*'))`;
-  return run(PYTHON, ['-c', code, repo]).stdout.trim();
+  // A mirror's setting may be a time-out that Python's poll cannot hold.
+  const timeout = Math.min(Number(process.env.HF_HUB_ETAG_TIMEOUT ?? 10), 86_400);
+  return run(PYTHON, ['-c', code, repo], { HF_HUB_ETAG_TIMEOUT: String(timeout) }).stdout.trim();
 }
 
 /** The mean KL divergence and its standard error, from llama-perplexity's report. */

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { PRESETS } from '../../targets/gguf/presets.ts';
-import { append, number, runs, SOURCE, withLimits } from '../verb.ts';
+import { append, number, runs, SOURCE, withForward, withLimits, withNaming } from '../verb.ts';
 
 /** A value is JSON, or else plain text. A field alone is true. */
 function addSetting(text: string, settings: Record<string, unknown> = {}): Record<string, unknown> {
@@ -33,13 +33,10 @@ export function addQuantizeCommand(program: Command): void {
     run: (await import('../../operations/quantize.ts')).quantize,
     ...(await import('../text/quantize.ts')),
   }));
-  command
-    .optionsGroup('For GGUF:')
+  withForward(command.optionsGroup('For calibration:'), '64');
+  withNaming(command.optionsGroup('For GGUF:'))
     .option('--imatrix <file>', "llama.cpp's importance matrix, as GGUF or .dat")
     .option('--no-mmproj', "leave out a vision model's projector file")
-    .option('--family <name>', "llama.cpp's name for an architecture whose class is not recognised")
-    .option('--drop-tensors <pattern>', 'leave out checkpoint tensors whose names match')
-    .option('--pre-tokenizer <name>', "llama.cpp's name for splitting rules that are not recognised")
     .option('--allow-requantize', 'accept a GGUF source that is already quantized')
     .option('--strict', 'refuse to fall back to a larger type where a width does not suit the preset')
     .option('--pure', "give every matrix the preset's base type")

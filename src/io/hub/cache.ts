@@ -3,7 +3,11 @@ import { join } from 'node:path';
 
 export const isCommit = (revision: string) => /^[0-9a-f]{40}$/.test(revision);
 
-const repoPath = (cache: string, repo: string) => join(cache, `models--${repo.replace('/', '--')}`);
+/** A dataset's id is `datasets/owner/name`, as in its addresses. */
+export const isDataset = (repo: string) => repo.split('/').length === 3;
+
+const repoPath = (cache: string, repo: string) =>
+  join(cache, (isDataset(repo) ? repo : `models/${repo}`).replaceAll('/', '--'));
 
 /** Where the shared cache keeps, or would keep, a commit's files. */
 export function snapshotPath(cache: string, repo: string, commit: string): string {

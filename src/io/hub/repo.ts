@@ -1,12 +1,12 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
-import { listFiles, modelInfo } from '@huggingface/hub';
+import { datasetInfo, listFiles, modelInfo } from '@huggingface/hub';
 import { BitpressError } from '../../runtime/errors.ts';
 import { type Context, notify } from '../../runtime/events.ts';
 import { Folder } from '../folder.ts';
 import { LocalFile } from '../local-file.ts';
 import { type HubId, isPlainPath, localPlace, type Place, splitPath } from '../place.ts';
-import { cachedSnapshot, isCommit, snapshotPath } from './cache.ts';
+import { cachedSnapshot, isCommit, isDataset, snapshotPath } from './cache.ts';
 import { BadReply, HubClient } from './client.ts';
 import { HubFile } from './hub-file.ts';
 import { hubSettings } from './settings.ts';
@@ -23,7 +23,8 @@ async function listRepo(client: HubClient, { repo, revision }: HubId): Promise<L
     hubUrl: client.settings.endpoint,
     fetch: ((url: string | URL) => client.get(String(url), subject)) as unknown as typeof fetch,
   };
-  const { sha: commit } = await modelInfo({ ...access, name: repo, revision, additionalFields: ['sha'] });
+  const about = { ...access, name: repo.split('/').slice(-2).join('/'), revision, additionalFields: ['sha' as const] };
+  const { sha: commit } = await (isDataset(repo) ? datasetInfo(about) : modelInfo(about));
   if (!isCommit(commit)) throw new BadReply('the reply names no commit');
   const files: Listing['files'] = new Map();
   for await (const entry of listFiles({ ...access, repo, revision: commit, recursive: true })) {

@@ -31,6 +31,7 @@ const DEPTH_OF_PLUS = 64;
 export const commandR: Family = {
   architecture: 'command-r',
   classes: { cohere: ['CohereForCausalLM'] },
+  forward: { adjacentPairs: true },
   describe(config, shapeOf) {
     const decoder = readDecoder(config, shapeOf, { max_position_embeddings: 8192, rope_theta: 5e5 });
     const { heads, keyHeads, headSize, layers } = decoder;

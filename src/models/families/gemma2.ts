@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { gguf } from '../../formats/gguf/values.ts';
 import type { Config } from '../config.ts';
 import { type Decoder, decoderConfig, describeDecoder, readDecoder, type Variation } from '../decoder.ts';
-import type { Family, GgufFacts, Keys } from '../family.ts';
+import type { Family, ForwardTraits, GgufFacts, Keys } from '../family.ts';
 
 export const GEMMA_DEFAULTS = { num_attention_heads: 8, num_key_value_heads: 4, head_dim: 256, sliding_window: 4096 };
 
@@ -20,6 +20,13 @@ export const queryScalar = (
   depthOf27B: number,
   { layers, width, heads, headSize }: Pick<Decoder, 'layers' | 'width' | 'heads' | 'headSize'>,
 ) => (layers === depthOf27B ? width / heads : headSize);
+
+export const gemmaForward = (depthOf27B: number, windowPeriod: number): ForwardTraits => ({
+  activation: 'gelu',
+  scalesEmbedding: true,
+  windowPeriod,
+  queryScalar: (sizes) => queryScalar(depthOf27B, sizes),
+});
 
 export function softCap(config: Config, field: string): Keys {
   const cap = config.read({ [field]: z.number().positive().optional() })[field];
@@ -44,6 +51,7 @@ export function gemmaConfig(facts: GgufFacts, depthOf27B: number) {
 export const gemma2: Family = {
   architecture: 'gemma2',
   classes: { gemma2: ['Gemma2ForCausalLM'] },
+  forward: gemmaForward(46, 2),
   describe(stated, shapeOf) {
     const caps = { attn_logit_softcapping: 50, final_logit_softcapping: 30 };
     const decoder = readDecoder(stated, shapeOf, { ...GEMMA_DEFAULTS, ...caps, max_position_embeddings: 8192 });

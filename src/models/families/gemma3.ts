@@ -1,10 +1,11 @@
 import { describeDecoder, readDecoder } from '../decoder.ts';
 import type { Family } from '../family.ts';
-import { GEMMA, GEMMA_DEFAULTS, gemmaConfig, queryScalar, softCap } from './gemma2.ts';
+import { GEMMA, GEMMA_DEFAULTS, gemmaConfig, gemmaForward, queryScalar, softCap } from './gemma2.ts';
 
 export const gemma3: Family = {
   architecture: 'gemma3',
   classes: { gemma3_text: ['Gemma3ForCausalLM', 'Gemma3TextModel'], gemma3: ['Gemma3ForConditionalGeneration'] },
+  forward: { ...gemmaForward(62, 6), localRope: 'own' },
   describe(stated, shapeOf) {
     const decoder = readDecoder(stated, shapeOf, {
       ...GEMMA_DEFAULTS,

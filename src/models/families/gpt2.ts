@@ -16,6 +16,7 @@ export const gpt2: Family = {
   architecture: 'gpt2',
   classes: { gpt2: ['GPT2LMHeadModel', 'GPT2Model'] },
   prefix: 'transformer.',
+  forward: { activation: 'gelu' },
   describe(config) {
     const {
       n_embd: width,

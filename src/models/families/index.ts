@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { modelError, usageError } from '../../runtime/errors.ts';
 import type { Config } from '../config.ts';
-import type { Family, GgufFacts } from '../family.ts';
+import type { Family, ForwardTraits, GgufFacts } from '../family.ts';
 import { projectorOf } from '../projectors/index.ts';
 import { bert } from './bert.ts';
 import { cohere2 } from './cohere2.ts';
@@ -80,6 +80,16 @@ export function familyNamed(name: string): Family {
   const family = FAMILIES.find(({ architecture, classes }) => architecture === name || Object.hasOwn(classes, name));
   if (family) return family;
   throw usageError(`--family: "${name}" is not one of ${architecturesOf(FAMILIES)}.`);
+}
+
+export function forwardTraitsOf(architecture: string, label: string): ForwardTraits {
+  const runnable = FAMILIES.filter(({ forward }) => forward);
+  const traits = runnable.find((family) => family.architecture === architecture)?.forward;
+  if (traits) return traits;
+  throw modelError(
+    `${label} is a ${architecture} model, and bitpress runs only ${architecturesOf(runnable)}. ` +
+      'Make an importance matrix with llama-imatrix, and give it to quantize with --imatrix.',
+  );
 }
 
 /** The family that a GGUF file belongs to, and the config that it was made from. */

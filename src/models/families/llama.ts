@@ -12,6 +12,7 @@ export const llama: Family = {
     llama: ['LlamaForCausalLM', 'LLaMAForCausalLM', 'LlamaModel'],
     mistral: ['MistralForCausalLM', 'MistralModel'],
   },
+  forward: { adjacentPairs: true },
   describe: (config, shapeOf) =>
     describeDecoder(
       readDecoder(config, shapeOf, { ...(config.isInner && SEVEN_B), max_position_embeddings: 2048 }),

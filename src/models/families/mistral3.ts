@@ -7,6 +7,7 @@ import { LLAMA } from './llama.ts';
 export const mistral3: Family = {
   architecture: 'mistral3',
   classes: { ministral3: ['Ministral3ForCausalLM'], mistral3: ['Mistral3ForConditionalGeneration'] },
+  forward: { adjacentPairs: true },
   describe(config, shapeOf) {
     const { llama_4_scaling_beta: temperature } = readRope(config);
     const keys = { 'attention.temperature_scale': temperature ? gguf.f32(temperature) : undefined };

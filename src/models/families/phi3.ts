@@ -6,6 +6,7 @@ import { weight } from '../rules.ts';
 export const phi3: Family = {
   architecture: 'phi3',
   classes: { phi3: ['Phi3ForCausalLM'] },
+  forward: {},
   describe: (config, shapeOf) =>
     describeDecoder(
       readDecoder(config, shapeOf, {

@@ -6,6 +6,7 @@ export const QWEN_DEFAULTS = { max_position_embeddings: 32768, use_sliding_windo
 export const qwen2: Family = {
   architecture: 'qwen2',
   classes: { qwen2: ['Qwen2ForCausalLM', 'Qwen2Model'] },
+  forward: {},
   describe: (config, shapeOf) => describeDecoder(readDecoder(config, shapeOf, QWEN_DEFAULTS), { biases: 'qkv' }),
   configOf: decoderConfig,
 };

@@ -13,6 +13,7 @@ export function qwen3Experts(config: Config, normalizesByDefault: boolean): Vari
 export const qwen3moe: Family = {
   architecture: 'qwen3moe',
   classes: { qwen3_moe: ['Qwen3MoeForCausalLM'] },
+  forward: {},
   describe: (config, shapeOf) =>
     describeDecoder(readDecoder(config, shapeOf, QWEN_DEFAULTS), qwen3Experts(config, false)),
   configOf: (facts) => ({ ...decoderConfig(facts), ...expertsConfig(facts), norm_topk_prob: true }),

@@ -19,5 +19,6 @@ export function describeQwen3Vl(config: Config, shapeOf: ShapeOf, variation: Var
 export const qwen3vl: Family = {
   architecture: 'qwen3vl',
   classes: { qwen3_vl: ['Qwen3VLForConditionalGeneration'] },
+  forward: {},
   describe: (config, shapeOf) => describeQwen3Vl(config.withDefaults({ head_dim: 128 }), shapeOf, { headNorms: true }),
 };

@@ -1,5 +1,5 @@
 // A GGUF file's tokenizer as the files that transformers reads.
-import { decodeValue, type GgufMetadata } from '../../formats/gguf/values.ts';
+import { decodeValue, type GgufMetadata, stringAt } from '../../formats/gguf/values.ts';
 import { modelError } from '../../runtime/errors.ts';
 import { preTokenizerSteps } from './pre-tokenizer.ts';
 import { TokenType } from './vocabulary.ts';
@@ -51,8 +51,8 @@ function framing(before: string | undefined, after: string | undefined, vocab: M
   };
 }
 
-/** File contents by name, and the special ids that config.json repeats. */
-export function tokenizerFiles(metadata: GgufMetadata, label: string) {
+/** The contents of tokenizer.json and tokenizer_config.json. */
+export function tokenizerOf(metadata: GgufMetadata, label: string) {
   const read = <T>(key: string) => {
     const value = metadata.get(`tokenizer.${key}`);
     return (value && decodeValue(value)) as T | undefined;
@@ -114,6 +114,12 @@ export function tokenizerFiles(metadata: GgufMetadata, label: string) {
     unk_token: unk,
     pad_token: pad,
   };
+  return { json, settings, ids, addsBos };
+}
+
+/** File contents by name, and the special ids that config.json repeats. */
+export function tokenizerFiles(metadata: GgufMetadata, label: string) {
+  const { json, settings, ids } = tokenizerOf(metadata, label);
   const files = new Map([
     ['tokenizer.json', JSON.stringify(json)],
     ['tokenizer_config.json', JSON.stringify(settings, null, 2)],
@@ -123,7 +129,7 @@ export function tokenizerFiles(metadata: GgufMetadata, label: string) {
     if (found)
       files.set(
         name ? `additional_chat_templates/${name}.jinja` : 'chat_template.jinja',
-        String(read(key.slice('tokenizer.'.length))),
+        stringAt(metadata, key) ?? '',
       );
   }
   return {

@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 import { byteLength, TYPES, type TypeName } from '../../codecs/types.ts';
 import type { Place, PlannedFile, PlannedTensor } from '../../engine/plan.ts';
-import { SHAPES_KEY } from '../../formats/safetensors.ts';
+import { layOutSafetensors, SHAPES_KEY } from '../../formats/safetensors.ts';
 import { usageError } from '../../runtime/errors.ts';
-import { product, roundUp, sum } from '../../runtime/sizes.ts';
+import { product, sum } from '../../runtime/sizes.ts';
 
 /** What transformers 4 wrote, and what the Hub serves well. */
 export const USUAL_SHARD_BYTES = 5e9;
@@ -57,29 +57,17 @@ export function layOutShard(path: string, tensors: FolderTensor[], number: numbe
   const arrays = tensors
     .flatMap((tensor) => tensor.arrays)
     .sort((a, b) => TYPES[b.type].blockBytes - TYPES[a.type].blockBytes);
-  const starts = new Map<NamedArray, number>();
-  let end = 0;
-  const entries = arrays.map((array) => {
-    starts.set(array, end);
-    end += bytesOf(array);
-    return [array.name, { dtype: array.type, shape: array.shape, data_offsets: [starts.get(array), end] }];
-  });
   const shapes = tensors.filter(({ hidesShape }) => hidesShape).map(({ name, shape }) => [name, shape]);
   const metadata = {
     format: 'pt',
     ...notes,
     [SHAPES_KEY]: shapes.length > 0 ? JSON.stringify(Object.fromEntries(shapes)) : undefined,
   };
-  const json = Buffer.from(JSON.stringify(Object.fromEntries([['__metadata__', metadata], ...entries])));
-  const header = Buffer.alloc(8 + roundUp(json.length, 8), ' ');
-  header.writeBigUInt64LE(BigInt(header.length - 8));
-  header.set(json, 8);
-  const placeOf = (array: NamedArray): Place => ({
-    file: number,
-    offset: header.length + (starts.get(array) as number),
-  });
+  const { header, offsets, size } = layOutSafetensors(arrays, metadata);
+  const starts = new Map(arrays.map((array, at) => [array, offsets[at] as number]));
+  const placeOf = (array: NamedArray): Place => ({ file: number, offset: starts.get(array) as number });
   return {
-    file: { path, header, size: header.length + end },
+    file: { path, header, size },
     tensors: tensors.map(
       ({ arrays, hidesShape: _, ...tensor }): PlannedTensor => ({ ...tensor, places: arrays.map(placeOf) }),
     ),

@@ -40,11 +40,15 @@ async function checkValues(
   return unseen;
 }
 
-function metadataOf({ file, dataset, entries, chunks }: Imatrix): GgufMetadata {
+export function imatrixKeys(
+  fileName: string,
+  entries: number,
+  { dataset, chunks }: Pick<Imatrix, 'dataset' | 'chunks'>,
+): GgufMetadata {
   // Only the last part of each path: the rest would publish the user's folders.
   const metadata = new Map([
-    ['quantize.imatrix.file', gguf.string(file.name)],
-    ['quantize.imatrix.entries_count', gguf.u32(entries.size)],
+    ['quantize.imatrix.file', gguf.string(fileName)],
+    ['quantize.imatrix.entries_count', gguf.u32(entries)],
   ]);
   if (dataset) metadata.set('quantize.imatrix.dataset', gguf.string(dataset.replace(/^.*[\\/]/, '')));
   if (chunks) metadata.set('quantize.imatrix.chunks_count', gguf.u32(chunks));
@@ -90,5 +94,5 @@ export async function matchImatrix(
       `Calibration never reached ${coverage.unseen} of ${coverage.matrices} matrices or experts: their columns count equally.`,
     );
   }
-  return { byTensor, metadata: metadataOf(imatrix) };
+  return { byTensor, metadata: imatrixKeys(imatrix.file.name, imatrix.entries.size, imatrix) };
 }

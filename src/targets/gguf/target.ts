@@ -48,21 +48,19 @@ export function ggufTargets(options: GgufOptions) {
   return (name: string): Target | undefined => {
     const preset = presetNamed(name);
     if (!preset && name !== 'copy') return undefined;
-    if (preset && presetNeedsImatrix(preset) && !imatrix)
-      throw usageError(
-        `${preset.name} is too coarse without an importance matrix. Add --imatrix, or use q2_k or iq3_s.`,
-      );
     return {
       name: preset?.name ?? 'COPY',
       isFile: true,
-      async plan({ pathFor, shared, maxShardSize, context }) {
+      async plan({ pathFor, shared, maxShardSize, context, calibrate }) {
         if (keepSplit && maxShardSize) throw usageError('Give --keep-split or --max-shard-size, not both.');
         const { model, ...choices } = await shared(readModel);
         const path = pathFor(`${model.stem}-${preset?.name ?? 'COPY'}.gguf`);
+        const importances =
+          choices.importances ?? (preset && presetNeedsImatrix(preset) ? await calibrate(model, path) : undefined);
         const text = planGguf(
           model,
           preset,
-          { ...choices, path, maxShardSize, keepSplit, allowRequantize, strict },
+          { ...choices, importances, path, maxShardSize, keepSplit, allowRequantize, strict },
           context,
         );
         // One projector serves all of a job's text models.

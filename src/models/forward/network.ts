@@ -1,0 +1,89 @@
+// A model as the forward pass takes it: plain data, checked whole before any of it runs.
+import type { View } from '../../checkpoint/view.ts';
+
+export interface Linear {
+  /** The GGUF tensor that it is, or is part of. */
+  tensor: string;
+  weight: View;
+  bias?: View | undefined;
+}
+
+export interface Norm {
+  /** One row, or one for each head. */
+  gain: View;
+  bias?: View | undefined;
+}
+
+export interface Mlp {
+  gate?: Linear | undefined;
+  up: Linear;
+  down: Linear;
+}
+
+/** Activations that matrices multiply. It is named after the first of them. */
+export interface Input {
+  name: string;
+  tensors: string[];
+  width: number;
+  /** Each expert of a mixture sees its own tokens. */
+  experts: number;
+}
+
+export interface Block {
+  index: number;
+  norm: Norm;
+  query: Linear;
+  key: Linear;
+  value: Linear;
+  output: Linear;
+  headNorms?: { query: Norm; key: Norm } | undefined;
+  turns?: { query: Float32Array; key: Float32Array } | undefined;
+  window: number;
+  afterAttention?: Norm | undefined;
+  /** Without one, the MLP runs beside attention on the same input. */
+  mlpNorm?: Norm | undefined;
+  /** One, or the experts of the router. */
+  mlps: Mlp[];
+  router?: Linear | undefined;
+  afterMlp?: Norm | undefined;
+}
+
+/** What all of a network's blocks share. */
+export interface Settings {
+  context: number;
+  width: number;
+  heads: number;
+  keyHeads: number;
+  headSize: number;
+  adjacentPairs: boolean;
+  queryScale: number;
+  scoreCap: number;
+  activation: 'silu' | 'gelu';
+  expertsUsed: number;
+  epsilon: number;
+  /** Norms subtract the mean. */
+  centres: boolean;
+}
+
+export interface Network extends Settings {
+  name: string;
+  embedding: { table: View; scale: number; positions?: View | undefined };
+  blocks: Block[];
+  head: { norm: Norm; weight: View; scale: number; cap: number };
+}
+
+export function inputsOfBlock({ query, key, value, output, mlpNorm, mlps, router }: Block): Input[] {
+  const { gate, up, down } = mlps[0] as Mlp;
+  const input = (experts: number, ...linears: (Linear | undefined)[]) => {
+    const [first, ...rest] = linears.filter((linear) => linear !== undefined) as [Linear, ...Linear[]];
+    const tensors = [...new Set([first, ...rest].map(({ tensor }) => tensor))];
+    return { name: first.tensor, tensors, width: first.weight.columns, experts };
+  };
+  return [
+    input(1, query, key, value, ...(mlpNorm ? [] : [up, gate])),
+    input(1, output),
+    ...(router ? [input(1, router)] : []),
+    ...(mlpNorm ? [input(mlps.length, up, gate)] : []),
+    input(mlps.length, down),
+  ];
+}
