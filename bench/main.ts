@@ -2,7 +2,10 @@
 import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import installPeers from '../test/peers/install.ts';
+import { PYTHON } from '../test/peers/peers.ts';
+import { benchForward } from './forward.ts';
 import { benchGguf, benchIQuants } from './gguf.ts';
+import { benchGpu } from './gpu.ts';
 import { firstLayers } from './model.ts';
 import { benchSdnq } from './sdnq.ts';
 import { benchVerbs } from './verbs.ts';
@@ -25,6 +28,8 @@ const help = median(Array.from({ length: 9 }, () => seconds(() => bitpress('--he
 console.log(`bitpress --help: ${(1000 * help).toFixed(0)} ms`);
 for (const bench of [benchGguf, benchSdnq]) bench(model, Number(values.threads), wanted);
 if (wanted('verbs')) benchVerbs(model);
+if (wanted('forward')) benchForward(model, Number(values.threads));
+if (wanted('gpu')) await benchGpu(PYTHON);
 // llama-quantize takes minutes for each i-quant on more.
 console.log('\nOn one layer:');
 benchIQuants(await firstLayers(1), Number(values.threads), wanted);

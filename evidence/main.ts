@@ -1,8 +1,9 @@
-// npm run evidence -- [memory] [faults] [sdnq] [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
+// npm run evidence -- [memory] [forward] [faults] [sdnq] [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
 import { parseArgs } from 'node:util';
 import { machine } from '../bench/work.ts';
 import installPeers from '../test/peers/install.ts';
 import { runFaults } from './faults.ts';
+import { measureForwardMemory } from './forward.ts';
 import { measureMemory } from './memory.ts';
 import { measureQuality } from './quality.ts';
 import { measureSdnq } from './sdnq.ts';
@@ -23,6 +24,7 @@ const wanted = (part: string) => positionals.length === 0 || positionals.include
 installPeers();
 console.log(machine());
 if (wanted('memory')) await measureMemory();
+if (wanted('forward')) measureForwardMemory();
 if (wanted('faults')) await runFaults();
 if (wanted('sdnq')) {
   if (values.evaluation)

@@ -25,16 +25,10 @@ function writeHugeModel(folder: string): void {
   };
   models.writeSideFiles(folder, config);
   fs.writeFileSync(join(folder, 'tokenizer.json'), JSON.stringify(models.tokenizerJson(ROWS), null, 2));
-  let end = 0;
-  const entries = Object.entries(models.llamaShapes(config)).map(([name, shape]) => {
-    const start = end;
-    end += 2 * shape.reduce((a, b) => a * b);
-    return [name, { dtype: 'BF16', shape, data_offsets: [start, end] }];
-  });
-  const header = models.safetensorsHeader(Object.fromEntries(entries));
+  const { header, size } = models.bf16Header(models.llamaShapes(config));
   const file = fs.openSync(join(folder, 'model.safetensors'), 'w');
   fs.writeSync(file, header);
-  fs.ftruncateSync(file, header.length + end);
+  fs.ftruncateSync(file, header.length + size);
   for (const row of KNOWN_ROWS)
     fs.writeSync(file, models.toBf16(models.randomValues(WIDTH, row)), 0, 2 * WIDTH, header.length + 2 * row * WIDTH);
   fs.closeSync(file);
@@ -64,7 +58,7 @@ export function peakMemory(...args: (string | number)[]): number {
 }
 
 /** The cap that the command names as the least that would do. */
-function leastMemory(...args: (string | number)[]): number {
+export function leastMemory(...args: (string | number)[]): number {
   try {
     run(process.execPath, [CLI, ...args, '--memory', '1MiB']);
   } catch (error) {

@@ -106,7 +106,12 @@ function pack(source: usize, rowStep: usize, depthStep: usize, rows: usize, dept
 }
 
 function copyRows(source: usize, sourceStep: usize, out: usize, outStep: usize, rows: usize, bytes: usize): void {
-  for (let row: usize = 0; row < rows; row++) memory.copy(out + row * outStep, source + row * sourceStep, bytes);
+  // memory.copy goes a word at a time in a shared memory.
+  for (let row: usize = 0; row < rows; row++, source += sourceStep, out += outStep) {
+    let at: usize = 0;
+    for (; at + 16 <= bytes; at += 16) v128.store(out + at, v128.load(source + at));
+    for (; at < bytes; at += 4) store<f32>(out + at, load<f32>(source + at));
+  }
 }
 
 /** out[i, j] = sum of a[i, k] * b[j, k], plus what it held if `adds`. Steps are in bytes. */

@@ -2,7 +2,7 @@
 
 import { CPU_TOKENS, cpuBackend, cpuCapacity, SCRATCH_BYTES } from '../compute/cpu/backend.ts';
 import { Device } from '../compute/device.ts';
-import { bytesAvailable, findGpu, type Gpu } from '../compute/gpu/adapter.ts';
+import { bytesAvailable, findGpu, type Gpu, hasHardwareGpu } from '../compute/gpu/adapter.ts';
 import { GPU_TOKENS, GpuBackend, largestGpuMatrix } from '../compute/gpu/backend.ts';
 import { startRunner } from '../engine/tile-runner.ts';
 import { blockMemory } from '../models/forward/forward.ts';
@@ -74,14 +74,10 @@ export function deviceNeeds(
 }
 
 async function gpuFor(choice: DeviceChoice): Promise<Gpu | undefined> {
-  const gpu = choice === 'cpu' ? '' : await findGpu();
-  if (typeof gpu === 'string') {
-    if (choice === 'gpu') throw new BitpressError('system', `There is no GPU to use: ${gpu}. Use --device cpu.`);
-    return undefined;
-  }
-  if (choice === 'gpu' || !gpu.isSoftware) return gpu;
-  gpu.device.destroy();
-  return undefined;
+  if (choice === 'cpu' || (choice === 'auto' && !(await hasHardwareGpu()))) return undefined;
+  const gpu = await findGpu();
+  if (typeof gpu === 'string') throw new BitpressError('system', `There is no GPU to use: ${gpu}. Use --device cpu.`);
+  return gpu;
 }
 
 function divide(needs: DeviceNeeds, most: number, tokens: number, largestMatrix: number) {

@@ -7,7 +7,7 @@ import { toFolder } from '../support/folders.ts';
 import { convert, openGguf } from '../support/outputs.ts';
 import { relativeError } from '../support/reference-decoder.ts';
 import { llamaAnswer } from './logits.ts';
-import { CONVERTER, download, llama, python } from './peers.ts';
+import { CONVERTER, download, llama, python, withSoftwareGpu } from './peers.ts';
 
 const REAL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
 const root = mkdtempSync(join(tmpdir(), 'bitpress-'));
@@ -26,6 +26,20 @@ test.each(Object.keys(answers))("%s under llama.cpp gives transformers' tokens a
   expect(ids).toEqual(expected.ids);
   // llama.cpp looks GELU up in a table of 16-bit floats.
   expect(relativeError(expected.logits, logits)).toBeLessThan(name.startsWith('gemma') ? 5e-3 : 2e-3);
+});
+
+test.each(['cpu', 'gpu'])("our own forward pass on the %s gives transformers' logits, or refuses", (device) => {
+  const jobs = GENERATED.map((name) => [join(root, name), answers[name].ids]);
+  for (const [at, logits] of withSoftwareGpu('forward-logits.ts', device, JSON.stringify(jobs)).entries()) {
+    const name = GENERATED[at];
+    if (/^(qwen2moe|qwen35|gemma4|gpt-oss|deepseek|glm|bert)/.test(name))
+      expect.soft(logits, name).toMatch(/--imatrix/);
+    // The GPU rounds the factors of its large products to f16.
+    else
+      expect
+        .soft(typeof logits === 'string' ? logits : relativeError(answers[name].logits, logits), name)
+        .toBeLessThan(device === 'gpu' ? 1e-2 : 1e-4);
+  }
 });
 
 async function expectSameAs(upstreamPath, path) {

@@ -1,7 +1,7 @@
 // The real programs that our files are judged by and timed against.
 import { spawnSync } from 'node:child_process';
 import { homedir, machine } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 
 export const PEERS = process.env.BITPRESS_PEERS ?? join(homedir(), '.cache', 'bitpress-peers');
 export const LLAMA_BUILD = '9222';
@@ -37,6 +37,10 @@ export function python(script: string, ...args: string[]) {
   const { stdout } = run(PYTHON, [join(import.meta.dirname, script), ...args], { TORCHDYNAMO_DISABLE: '1' });
   return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');
 }
+
+/** The same for a script of ours, with the software GPU at hand. */
+export const withSoftwareGpu = (script: string, ...args: (string | number)[]) =>
+  JSON.parse(run(process.execPath, [resolve(import.meta.dirname, script), ...args], SOFTWARE_GPU).stdout);
 
 /** A model's weights and side files, by way of the Hub's shared cache. */
 export function download(repo: string): string {

@@ -76,7 +76,9 @@ export async function startHub(folder?: string) {
   });
   const hub = await listen((request, response) => {
     log('hub', request);
-    const path = new URL(request.url ?? '', 'http://localhost').pathname;
+    const path = new URL(request.url ?? '', 'http://localhost').pathname
+      .replace('/api/datasets', '/api/models')
+      .replace('/datasets', '');
     const name = path.replace(new RegExp(`^/test/model/resolve/(${COMMIT}|main)/`), '');
     if (state.requiredToken && request.headers.authorization !== `Bearer ${state.requiredToken}`)
       response.writeHead(401).end();

@@ -184,3 +184,33 @@ export function writeLlava(folder: string, options: Options = {}) {
   writeFileSync(join(folder, 'preprocessor_config.json'), '{"size":32}');
   return tensors;
 }
+
+/** The header of a BF16 file with these shapes, and the size of its data. */
+export function bf16Header(shapes: Record<string, number[]>) {
+  let size = 0;
+  const entries = Object.entries(shapes).map(([name, shape]) => {
+    const start = size;
+    size += 2 * shape.reduce((a, b) => a * b);
+    return [name, { dtype: 'BF16', shape, data_offsets: [start, size] }];
+  });
+  return { header: safetensorsHeader(Object.fromEntries(entries)), size };
+}
+
+/** Eight experts, of which a token takes two. */
+export function writeMixtral(folder: string, inner: number) {
+  const dense = Object.entries(llamaShapes(LLAMA)).filter(([name]) => !name.includes('.mlp.'));
+  const sparse = [0, 1].flatMap((layer) => [
+    [`model.layers.${layer}.block_sparse_moe.gate.weight`, [8, 256]],
+    ...Array.from({ length: 24 }, (_, at) => [
+      `model.layers.${layer}.block_sparse_moe.experts.${Math.floor(at / 3)}.w${(at % 3) + 1}.weight`,
+      at % 3 === 1 ? [256, inner] : [inner, 256],
+    ]),
+  ]);
+  const config = {
+    architectures: ['MixtralForCausalLM'],
+    intermediate_size: inner,
+    num_local_experts: 8,
+    num_experts_per_tok: 2,
+  };
+  writeLlama(folder, { config, shapes: Object.fromEntries([...dense, ...sparse]), shards: 3 });
+}

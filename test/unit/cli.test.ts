@@ -42,7 +42,7 @@ test('--json prints one document, for a result and for an error', async () => {
 test.each([
   ['quantize tiny', 2, /--to/],
   ['quantize tiny --to q9', 2, /"q9" is not a target. Choose from f32/],
-  ['quantize tiny --to q2_k_s', 2, /Add --imatrix/],
+  ['quantize tiny --to q2_k_s', 2, /at most 128 tokens/],
   ['quantize tiny --to q8_0 --threads 1.5', 2, /--threads must be a whole number/],
   ['quantize tiny --to q8_0,f16 -o one.gguf', 2, /-o names a folder/],
   ['quantize missing --to q8_0', 1, /missing does not exist/],

@@ -9,7 +9,7 @@ import { HubClient } from '../../src/io/hub/client.ts';
 import { hubSettings } from '../../src/io/hub/settings.ts';
 import { digest, scratch } from '../support/files.ts';
 import { COMMIT, listen, useHub } from '../support/mock-hub.ts';
-import { LLAMA, llamaShapes, MIDSIZE, shardName, writeLlama } from '../support/models.ts';
+import { MIDSIZE, shardName, writeLlama, writeMixtral } from '../support/models.ts';
 import { convert } from '../support/outputs.ts';
 
 const root = fs.mkdtempSync(join(tmpdir(), 'bitpress-'));
@@ -70,21 +70,7 @@ test('a model streams once, at a pinned commit, for any number of targets, and i
 
 test('experts that are stacked from many tensors stream once too', async () => {
   const moe = join(scratch(), 'model');
-  const dense = Object.entries(llamaShapes(LLAMA)).filter(([name]) => !name.includes('.mlp.'));
-  const sparse = [0, 1].flatMap((layer) => [
-    [`model.layers.${layer}.block_sparse_moe.gate.weight`, [8, 256]],
-    ...Array.from({ length: 24 }, (_, at) => [
-      `model.layers.${layer}.block_sparse_moe.experts.${Math.floor(at / 3)}.w${(at % 3) + 1}.weight`,
-      at % 3 === 1 ? [256, 2048] : [2048, 256],
-    ]),
-  ]);
-  const config = {
-    architectures: ['MixtralForCausalLM'],
-    intermediate_size: 2048,
-    num_local_experts: 8,
-    num_experts_per_tok: 2,
-  };
-  writeLlama(moe, { config, shapes: Object.fromEntries([...dense, ...sparse]), shards: 3 });
+  writeMixtral(moe, 2048);
   hub = await useHub(moe);
   expect(digest((await convert('test/model')).path)).toBe(digest((await convert(moe)).path));
   expect(hub.bytesServed / [...hub.files.values()].reduce((total, { length }) => total + length, 0)).toBeLessThan(1.03);

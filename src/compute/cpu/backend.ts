@@ -10,7 +10,7 @@ const WASM_PAGE = 65536;
 /** The kernels' constants lie below this. */
 const FIRST_ADDRESS = WASM_PAGE;
 /** What the kernel needs for its largest block: two sets of panels, and the sums. */
-export const SCRATCH_BYTES = 2.25 * MiB;
+export const SCRATCH_BYTES = 1.5 * MiB;
 
 /** WebAssembly addresses 4 GiB. */
 export const cpuCapacity = (threads: number) => (4096 * MiB - MiB - threads * SCRATCH_BYTES) / 4;

@@ -20,8 +20,8 @@ export interface StepsTask {
   counters: Int32Array;
 }
 
-/** The side of the largest block of a product that one thread takes. */
-const BLOCK = 512;
+/** The largest block of a product that one thread takes. The panels of its columns fit the second cache. */
+const [BLOCK_ROWS, BLOCK_COLUMNS] = [512, 256];
 const PIECE_FLOATS = 1 << 15;
 const SPINS = 20_000;
 const WAIT_MS = 20;
@@ -40,7 +40,7 @@ function productPieces(
   { threads, scratch }: StepsTask,
 ): Pieces {
   const { out, a, b, adds = false, batch = SINGLE } = step;
-  let [down, across] = [Math.ceil(out.rows / BLOCK), Math.ceil(out.columns / BLOCK)];
+  let [down, across] = [Math.ceil(out.rows / BLOCK_ROWS), Math.ceil(out.columns / BLOCK_COLUMNS)];
   // Threads idle through the last round of pieces unless those are many or come out even.
   const isUneven = (count: number) => count % threads !== 0 && count < 8 * threads;
   while (isUneven(down * across * batch.count) && Math.max(out.rows / down, out.columns / across) > 96)

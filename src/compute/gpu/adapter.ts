@@ -1,3 +1,6 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
 import { MiB } from '../../runtime/sizes.ts';
 import type { MatrixUnit } from './product-shaders.ts';
 
@@ -52,6 +55,17 @@ export async function findGpu(): Promise<Gpu | string> {
   const requiredLimits = Object.fromEntries(LIMITS.map((limit) => [limit, adapter.limits[limit]]));
   const device = await adapter.requestDevice({ requiredLimits, requiredFeatures: unit ? MATRIX_FEATURES : [] });
   return { name: name || description, isSoftware: isFallbackAdapter, device, unit };
+}
+
+/** Asked in a process of its own, because Dawn prints warnings and stays in memory even when it finds nothing. */
+export async function hasHardwareGpu(): Promise<boolean> {
+  const probe = spawn(
+    process.execPath,
+    [fileURLToPath(new URL('../../../dist/compute/gpu/probe.js', import.meta.url))],
+    { stdio: 'ignore' },
+  );
+  const [status] = await once(probe, 'exit');
+  return status === 0;
 }
 
 /** WebGPU does not tell a GPU's free memory, so it is found by asking for it. */

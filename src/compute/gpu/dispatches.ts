@@ -1,7 +1,7 @@
 // Steps as shaders and their arguments.
 import type { Matrix } from '../matrix.ts';
 import { type Product, type RowStep, SINGLE } from '../primitives.ts';
-import { floatProduct, halfProduct, type MatrixUnit, TILE } from './product-shaders.ts';
+import { floatProduct, halfProduct, type MatrixUnit, tileOf } from './product-shaders.ts';
 import { ROWS_ACROSS, rowShader } from './row-shaders.ts';
 
 export interface Dispatch {
@@ -34,7 +34,7 @@ export function productDispatch(step: Product, unit: MatrixUnit | undefined): Di
       ...[a.offset, strideOf(a), batch.a, 0],
       ...[b.offset, strideOf(b), batch.b, batch.share],
     ]),
-    groups: [Math.ceil(out.columns / TILE), Math.ceil(out.rows / TILE), batch.count],
+    groups: [Math.ceil(out.columns / tileOf(halves)), Math.ceil(out.rows / tileOf(halves)), batch.count],
   };
 }
 

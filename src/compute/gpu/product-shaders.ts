@@ -1,7 +1,8 @@
 // Matrix products in WGSL. A workgroup makes one tile of the result, from slices of both factors in its own memory.
 import { range } from '../../runtime/sizes.ts';
 
-export const TILE = 128;
+/** The side of a workgroup's tile. */
+export const tileOf = (unit?: MatrixUnit) => 8 * (unit?.side ?? 16);
 
 /** How a factor lies in memory. */
 export interface FactorLayout {
@@ -37,7 +38,14 @@ function factor(name: 'a' | 'b', binding: number, { isTurned, isAligned }: Facto
 }
 
 /** What both kernels start with. `size` is rows, columns, depth and whether to add; the rest is offset, stride and batch step. */
-const opening = (a: FactorLayout, b: FactorLayout, threads: number, declarations: string, builtins = '') => `
+const opening = (
+  a: FactorLayout,
+  b: FactorLayout,
+  tile: number,
+  threads: number,
+  declarations: string,
+  builtins = '',
+) => `
   struct Call { size: vec4u, out: vec4u, a: vec4u, b: vec4u }
   @group(0) @binding(0) var<uniform> call: Call;
   @group(0) @binding(1) var<storage, read_write> out: array<f32>;
@@ -55,17 +63,17 @@ const opening = (a: FactorLayout, b: FactorLayout, threads: number, declarations
     let order = group.y * groups.x + group.x;
     let band = order / (8 * groups.x);
     let bandRows = min(8, groups.y - 8 * band);
-    let top_a = (8 * band + order % (8 * groups.x) % bandRows) * ${TILE};
-    let top_b = order % (8 * groups.x) / bandRows * ${TILE};
+    let top_a = (8 * band + order % (8 * groups.x) % bandRows) * ${tile};
+    let top_b = order % (8 * groups.x) / bandRows * ${tile};
     let start_out = call.out.x + group.z * call.out.z;
     let start_a = call.a.x + group.z * call.a.z;
     let start_b = call.b.x + group.z / call.b.w * call.b.z;`;
 
 /** Each thread's share of a slice of a factor: where it lies, and the statement that fetches it into a register. */
-function shares(name: 'a' | 'b', { isTurned }: FactorLayout, depth: number, threads: number) {
-  return range((TILE * depth) / 4 / threads).map((index) => {
+function shares(name: 'a' | 'b', { isTurned }: FactorLayout, tile: number, depth: number, threads: number) {
+  return range((tile * depth) / 4 / threads).map((index) => {
     const item = `(thread + ${index * threads})`;
-    const across = (isTurned ? TILE : depth) / 4;
+    const across = (isTurned ? tile : depth) / 4;
     const [outer, inner] = [`(${item} / ${across})`, `(${item} % ${across} * 4)`];
     const [row, step] = isTurned ? [inner, outer] : [outer, inner];
     const register = `next_${name}${index}`;
@@ -93,61 +101,69 @@ function sliceLoop(
     }`;
 }
 
+/** Drivers unroll these themselves. Unrolled here, they take a software driver minutes to compile. */
+const loop = (name: string, count: number, body: string) =>
+  `for (var ${name} = 0u; ${name} < ${count}; ${name}++) { ${body} }`;
+
 /** In f32, with 8 x 8 results in each thread's registers. */
 export function floatProduct(a: FactorLayout, b: FactorLayout, depth: number): string {
-  const [threads, stride] = [256, TILE / 4 + 1];
+  const [tile, threads] = [tileOf(), 256];
+  const stride = tile / 4 + 1;
   const slices = ['a', 'b'].map((name) => `var<workgroup> slice_${name}: array<array<f32, 4>, ${2 * depth * stride}>;`);
-  const place = (step: string, row: string) => `[(half * ${depth} + ${step}) * ${stride} + ${row} / 4]`;
-  const vector = (name: string, step: number, row: string) =>
-    `vec4f(${range(4).map((at) => `slice_${name}${place(`${step}`, row)}[${at}]`)})`;
-  const multiply = (step: number) => `{
-    ${lines(2, (side) => `let a${side} = ${vector('a', step, `(row + ${16 * side})`)}; let b${side} = ${vector('b', step, `(column + ${32 * side})`)};`)}
-    ${lines(16, (at) => `sum${at} = fma(vec4f(a${at >> 3}[${(at >> 1) % 4}]), b${at % 2}, sum${at});`)}
-  }`;
-  return `${opening(a, b, threads, slices.join('\n'))}
+  const four = (name: string, step: string, row: string) =>
+    `slice_${name}[(half * ${depth} + ${step}) * ${stride} + ${row} / 4]`;
+  const vector = (name: string, row: string) => `vec4f(${range(4).map((at) => `${four(name, 'step', row)}[${at}]`)})`;
+  const multiply = `
+    ${lines(2, (side) => `let a${side} = ${vector('a', `(row + ${16 * side})`)}; let b${side} = ${vector('b', `(column + ${32 * side})`)};`)}
+    ${lines(16, (at) => `sums[${at}] = fma(vec4f(a${at >> 3}[${(at >> 1) % 4}]), b${at % 2}, sums[${at}]);`)}`;
+  const putFour = lines(
+    4,
+    (lane) =>
+      `put(start_out, top_a + row + at / 8 * 16 + at / 2 % 4, top_b + column + at % 2 * 32 + ${lane}, results[at][${lane}]);`,
+  );
+  return `${opening(a, b, tile, threads, slices.join('\n'))}
     let row = thread / 64 * 32 + thread % 32 / 8 * 4;
     let column = thread / 32 % 2 * 64 + thread % 8 * 4;
-    ${lines(16, (at) => `var sum${at} = vec4f();`)}
+    var sums: array<vec4f, 16>;
     ${sliceLoop(
-      [...shares('a', a, depth, threads), ...shares('b', b, depth, threads)],
+      [...shares('a', a, tile, depth, threads), ...shares('b', b, tile, depth, threads)],
       depth,
       ({ name, isTurned, row, step, register }) =>
-        lines(4, (at) =>
-          isTurned
-            ? `slice_${name}${place(step, row)}[${at}] = ${register}[${at}];`
-            : `slice_${name}${place(`${step} + ${at}`, row)}[${row} % 4] = ${register}[${at}];`,
+        lines(
+          4,
+          (at) =>
+            `${isTurned ? `${four(name, step, row)}[${at}]` : `${four(name, `${step} + ${at}`, row)}[${row} % 4]`} = ${register}[${at}];`,
         ),
-      lines(depth, multiply),
+      loop('step', depth, multiply),
     )}
-    ${lines(64, (at) => `put(start_out, top_a + row + ${(at >> 5) * 16 + ((at >> 3) % 4)}, top_b + column + ${((at >> 2) % 2) * 32 + (at % 4)}, sum${at >> 2}[${at % 4}]);`)}
+    var results = sums;
+    ${loop('at', 16, putFour)}
   }`;
 }
 
-/** With the factors rounded to f16, on the GPU's matrix units. Each subgroup makes 32 x 64 of the results. */
-export function halfProduct(a: FactorLayout, b: FactorLayout, { side, lanes }: MatrixUnit): string {
-  const [depth, threads, down, across] = [16, 8 * lanes, 32 / side, 64 / side];
+/** With the factors rounded to f16, on the GPU's matrix units. Each subgroup makes 2 x 4 of their patches. */
+export function halfProduct(a: FactorLayout, b: FactorLayout, unit: MatrixUnit): string {
+  const { side, lanes } = unit;
+  const [tile, depth, threads, down, across] = [tileOf(unit), 16, 8 * lanes, 2, 4];
   // Padding keeps the rows of a slice in different banks.
-  const strideOf = (isTurned: boolean) => (isTurned ? TILE : depth) + 8;
-  const sliceSize = TILE * (depth + 8);
+  const strideOf = (isTurned: boolean) => (isTurned ? tile : depth) + 8;
+  const sliceSize = tile * (depth + 8);
   const place = (isTurned: boolean, row: string, step: string) =>
     `half * ${sliceSize} + (${isTurned ? step : row}) * ${strideOf(isTurned)} + ${isTurned ? row : step}`;
-  const load = (name: 'a' | 'b', { isTurned }: FactorLayout, row: string, step: number) => {
+  const load = (name: 'a' | 'b', { isTurned }: FactorLayout, row: string) => {
     const type = `subgroup_matrix_${name === 'a' ? 'left' : 'right'}<f16, ${side}, ${side}>`;
     const order = isTurned === (name === 'a') ? 'col_major' : 'row_major';
-    return `subgroupMatrixLoad<${type}, ${order}>(&slice_${name}, ${place(isTurned, row, `${step}`)}, ${strideOf(isTurned)})`;
+    return `subgroupMatrixLoad<${type}, ${order}>(&slice_${name}, ${place(isTurned, row, `part * ${side}`)}, ${strideOf(isTurned)})`;
   };
-  const multiply = (part: number) => `{
-    ${lines(down, (at) => `let a${at} = ${load('a', a, `row + ${at * side}`, part * side)};`)}
-    ${lines(across, (at) => `let b${at} = ${load('b', b, `column + ${at * side}`, part * side)};`)}
-    ${lines(down * across, (at) => `sum${at} = subgroupMatrixMultiplyAccumulate(a${at % down}, b${Math.floor(at / down)}, sum${at});`)}
-  }`;
-  const putPatch = (at: number) => `
+  const eachPatch = (body: string) =>
+    loop('at', down * across, `let i = at % ${down} * ${side}; let j = at / ${down} * ${side}; ${body}`);
+  const multiply = `sums[at] = subgroupMatrixMultiplyAccumulate(${load('a', a, 'row + i')}, ${load('b', b, 'column + j')}, sums[at]);`;
+  const putPatch = `
     workgroupBarrier();
-    subgroupMatrixStore<row_major>(&patches, team * ${side * side}, sum${at}, ${side});
+    subgroupMatrixStore<row_major>(&patches, team * ${side * side}, sums[at], ${side});
     workgroupBarrier();
-    for (var at = lane; at < ${side * side}; at += ${lanes}) {
-      let row = top_a + row + ${(at % down) * side} + at / ${side};
-      put(start_out, row, top_b + column + ${Math.floor(at / down) * side} + at % ${side}, patches[team * ${side * side} + at]);
+    for (var item = lane; item < ${side * side}; item += ${lanes}) {
+      put(start_out, top_a + row + i + item / ${side}, top_b + column + j + item % ${side}, patches[team * ${side * side} + item]);
     }`;
   const declarations = `
     ${['a', 'b'].map((name) => `var<workgroup> slice_${name}: array<f16, ${2 * sliceSize}>;`).join('\n')}
@@ -156,17 +172,17 @@ export function halfProduct(a: FactorLayout, b: FactorLayout, { side, lanes }: M
     enable f16;
     enable subgroups;
     enable chromium_experimental_subgroup_matrix;
-    ${opening(a, b, threads, declarations, '@builtin(subgroup_id) team: u32, @builtin(subgroup_invocation_id) lane: u32')}
-    let row = team / 2 * 32;
-    let column = team % 2 * 64;
-    ${lines(down * across, (at) => `var sum${at} = subgroup_matrix_result<f32, ${side}, ${side}>();`)}
+    ${opening(a, b, tile, threads, declarations, '@builtin(subgroup_id) team: u32, @builtin(subgroup_invocation_id) lane: u32')}
+    let row = team / 2 * ${down * side};
+    let column = team % 2 * ${across * side};
+    var sums: array<subgroup_matrix_result<f32, ${side}, ${side}>, ${down * across}>;
     ${sliceLoop(
-      [...shares('a', a, depth, threads), ...shares('b', b, depth, threads)],
+      [...shares('a', a, tile, depth, threads), ...shares('b', b, tile, depth, threads)],
       depth,
       ({ name, isTurned, row, step, register }) =>
         lines(4, (at) => `slice_${name}[${place(isTurned, row, step)} + ${at}] = f16(${register}[${at}]);`),
-      lines(depth / side, multiply),
+      loop('part', depth / side, eachPatch(multiply)),
     )}
-    ${lines(down * across, putPatch)}
+    ${eachPatch(putPatch)}
   }`;
 }
