@@ -79,3 +79,7 @@ test("the GPU gives the CPU's Hessians and scores, and auto passes over a softwa
   const [cpu, gpu] = ['cpu', 'gpu'].map((device) => command('eval', path, '--against', source, '--device', device));
   for (const figure of ['perplexity', 'kl', 'top1']) expect(gpu[figure] / cpu[figure], figure).toBeCloseTo(1, 1.7);
 });
+
+test('a lost GPU is an error that says how to resume', () => {
+  expect(withSoftwareGpu('lose-gpu.ts')).toEqual({ kind: 'system', message: expect.stringMatching(/GPU .* failed.*resume/s) });
+});
