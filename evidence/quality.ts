@@ -94,6 +94,15 @@ export function measureQuality({ model, presets, calibrationText, evaluationText
   if (presets && !presets.includes('IMATRIX')) return;
   const own = join(WORK, `${name}/own-imatrix.gguf`);
   bitpress('calibrate', source, '--text', calibrationText, '--chunks', CALIBRATION_CHUNKS, '-o', own, '--force');
-  const [theirs = 0, ours = 0] = [imatrix, own].map((path) => parseKl(judge(() => llama('quantize', '--imatrix', path, source, file, 'Q3_K_S'))).mean);
-  row("llama-quantize's Q3_K_S", "each tool's own", theirs.toPrecision(3), ours.toPrecision(3), (ours / theirs).toFixed(3), '');
+  const [theirs = 0, ours = 0] = [imatrix, own].map(
+    (path) => parseKl(judge(() => llama('quantize', '--imatrix', path, source, file, 'Q3_K_S'))).mean,
+  );
+  row(
+    "llama-quantize's Q3_K_S",
+    "each tool's own",
+    theirs.toPrecision(3),
+    ours.toPrecision(3),
+    (ours / theirs).toFixed(3),
+    '',
+  );
 }

@@ -74,8 +74,8 @@ export function layOutImatrix(
     ['imatrix.chunk_size', gguf.u32(about.context)],
   ]);
   const tensors = entries.flatMap(({ name, width, experts }) => [
-    { name: name + SUMS, type: 'F32' as const, shape: [experts, width] },
-    { name: `${name}.counts`, type: 'F32' as const, shape: [experts, 1] },
+    { name: name + SUMS, type: 'F32' as const, shape: experts > 1 ? [experts, width] : [width] },
+    { name: `${name}.counts`, type: 'F32' as const, shape: experts > 1 ? [experts, 1] : [1] },
   ]);
   return layOutGguf(metadata, tensors);
 }

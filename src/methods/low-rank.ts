@@ -2,8 +2,8 @@ import type { Kernels } from '../codecs/kernels.ts';
 import { roundFloats } from '../codecs/round-floats.ts';
 import type { FloatType } from '../codecs/types.ts';
 
-/** A weight matrix's spectrum is nearly flat, so further steps cost much and take off little more. */
-const MOST_STEPS = 1;
+/** A large matrix's spectrum is nearly flat, so steps end once one takes off less than this share of what is left. */
+const LEAST_GAIN = 0.02;
 
 /** Makes the rows orthonormal, in place. A row that the others already span becomes zero. */
 function orthonormalize(matrix: Float32Array, rank: number): void {
@@ -61,11 +61,15 @@ export class LowRank {
       return state / 2147483647 - 0.5;
     };
     kernels.floats(this.down, size).set(new Float32Array(size).map(noise));
-    for (let step = 0; step <= Math.min(steps, MOST_STEPS); step++) {
+    const energy = (floats: number, count: number) => kernels.compare(floats, floats, count).energy;
+    let [before, left] = [Number.POSITIVE_INFINITY, Number.MAX_VALUE];
+    for (let step = 0; step <= steps && before - left > LEAST_GAIN * left; step++) {
+      [before, left] = [left, 0];
       this.#settle('F32');
       kernels.floats(this.down, size).fill(0);
       for await (const { floats, rows } of strips()) {
         this.#project(floats, rows);
+        left += energy(floats, rows * this.#columns) - energy(this.up, rows * this.#rank);
         kernels.exports.addProduct(this.down, this.up, floats, this.#rank, rows, this.#columns, 1);
       }
     }

@@ -42,6 +42,8 @@ def save_byte_level(folder, splitter, text):
     trainer = trainers.BpeTrainer(vocab_size=420, initial_alphabet=alphabet, special_tokens=markers, show_progress=False)
     tokenizer.train_from_iterator([TEXT], trainer)
     tokenizer.add_special_tokens(["<fake_token_around_image>", "<global-img>", "<row_1_col_1>"])
+    if folder.name == "smolvlm":
+        tokenizer.add_tokens(["\n\n"])
     if whole_words:
         tokenizer.post_processor = processors.TemplateProcessing("<|begin|> $A", special_tokens=[("<|begin|>", 0)])
     wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=markers[0], eos_token=markers[1])
