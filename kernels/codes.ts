@@ -87,13 +87,31 @@ export function unpackNibbles(source: usize, count: u32, codes: usize, highFirst
   }
 }
 
+/** Bytes that lie `step` apart, each replaced by its entry in a table of its own, and joined. */
+function moved(source: usize, count: u32, step: u32, tables: usize): u64 {
+  let word: u64 = 0;
+  for (let at: u32 = 0; at < count; at++) word |= load<u64>(tables + at * 2048 + <u32>load<u8>(source + at * step) * 8);
+  return word;
+}
+
+/** For codes under 8 bits: eight of them fit one word, which `bytes` bytes of are kept. */
+export function packEights(codes: usize, count: u32, bytes: u32, tables: usize, out: usize): void {
+  for (const end = codes + count * 4; codes < end; codes += 32, out += bytes)
+    store<u64>(out, moved(codes, 8, 4, tables));
+}
+
+export function unpackEights(source: usize, count: u32, bytes: u32, tables: usize, codes: usize): void {
+  for (const end = codes + count * 4; codes < end; codes += 32, source += bytes)
+    widenEight(i16x8.extend_low_i8x16_u(i64x2.splat(moved(source, bytes, 1, tables))), codes);
+}
+
 /** In place: each code, with the bits of `flip` inverted, less `zero`, as a float. */
-export function codesToFloats(codes: usize, count: u32, flip: i32, zero: i32): void {
+export function codesToFloats(codes: usize, count: u32, flip: i32, zero: i32, isU32: bool): void {
   const flips = i32x4.splat(flip);
   const middle = i32x4.splat(zero);
   for (let at = codes; at < codes + count * 4; at += 16) {
     const value = i32x4.sub(v128.xor(v128.load(at), flips), middle);
-    v128.store(at, zero === 0 ? f32x4.convert_i32x4_u(value) : f32x4.convert_i32x4_s(value));
+    v128.store(at, isU32 ? f32x4.convert_i32x4_u(value) : f32x4.convert_i32x4_s(value));
   }
 }
 

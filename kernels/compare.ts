@@ -40,3 +40,12 @@ export function largestGap(original: usize, decoded: usize, count: usize): f32 {
   for (; at < count * 4; at += 4) largest = max(largest, abs(load<f32>(original + at) - load<f32>(decoded + at)));
   return largest;
 }
+
+export function sumOf(values: usize, count: usize): f64 {
+  let lanes = zeros();
+  let at: usize = 0;
+  for (; at + 16 <= count * 4; at += 16) lanes = f32x4.add(lanes, v128.load(values + at));
+  let total = sumOfLanes(lanes);
+  for (; at < count * 4; at += 4) total += load<f32>(values + at);
+  return total;
+}

@@ -18,7 +18,7 @@ function pack(row: usize, out: usize): void {
 }
 
 export function encodeQ4_1(source: usize, rows: usize, columns: usize, importance: usize, out: usize): void {
-  planOpenings(8, -0.6, 0.6, 4, Levels.FromAnywhere);
+  planOpenings(importance ? 8 : 4, -0.6, 0.6, 4, Levels.FromAnywhere);
   encodeBlocks(source, rows, columns, importance, out, 32, 20, fit, round, pack);
 }
 

@@ -18,7 +18,7 @@ function pack(row: usize, out: usize): void {
 }
 
 export function encodeQ5_1(source: usize, rows: usize, columns: usize, importance: usize, out: usize): void {
-  planOpenings(8, -1, 0.5, 5, Levels.FromAnywhere);
+  planOpenings(importance ? 8 : 4, -1, 0.5, 5, Levels.FromAnywhere);
   encodeBlocks(source, rows, columns, importance, out, 32, 24, fit, round, pack);
 }
 

@@ -28,9 +28,18 @@ function measure(source: usize, size: u32, hasOffset: bool): void {
   let total = zeros();
   let squares = zeros();
   const end = source + size * 4;
-  for (let at = source; at < end; at += 16) {
-    let value = v128.load(at);
-    if (at + 16 > end) value = v128.bitselect(value, first, liveLanes(end - at));
+  let at = source;
+  // Pairs of vectors halve the chains that each step waits on.
+  for (; at + 32 <= end; at += 32) {
+    const left = v128.load(at);
+    const right = v128.load(at, 16);
+    low = f32x4.pmin(low, f32x4.pmin(left, right));
+    high = f32x4.pmax(high, f32x4.pmax(left, right));
+    total = f32x4.add(total, f32x4.add(left, right));
+    squares = f32x4.add(squares, mulAdd(left, left, f32x4.mul(right, right)));
+  }
+  for (; at < end; at += 16) {
+    const value = v128.bitselect(v128.load(at), first, liveLanes(end - at));
     low = f32x4.pmin(low, value);
     high = f32x4.pmax(high, value);
     total = f32x4.add(total, value);

@@ -14,6 +14,20 @@ const sums = memory.data(3 * 64, 16);
 /** The best refit so far, in every lane: how much it explains, its step, and where its code 0 lies. */
 const best = memory.data(3 * 16, 16);
 
+/**
+ * For each four grids: how far each lies from the bell curve's best clipping towards none, and the moves of its low
+ * and high ends, which give the weights another chance to fall near levels. Found by a search on a real model: eight
+ * grids for three or four bits, then eight for fewer.
+ */
+const OPENINGS = memory.data<f32>(
+  [
+    1, 0.56, 1, 1, 0, -0.04, -0.085, -0.033, 0, -0.16, -0.056, -0.113, 0.575, 0.54, 1, 1, -0.148, -0.095, -0.056,
+    -0.108, -0.037, -0.092, -0.076, -0.023, 1, 0.29, 0.71, 0.71, 0, -0.028, -0.161, -0.103, 0, -0.175, -0.111, -0.157,
+    0.74, 0.3, 0.82, 0.335, -0.215, -0.114, -0.084, -0.204, -0.057, -0.119, -0.231, -0.051,
+  ],
+  16,
+);
+
 export let narrowScale: f32 = 0;
 export let narrowOffset: f32 = 0;
 
@@ -105,11 +119,10 @@ export function fitNarrow(
   const sign = splat(levels.mayNegateScale && highest > -lowest ? -1 : 1);
 
   v128.store(best, splat(-1));
-  for (let batch = 0; batch < 2; batch++) {
-    const share = batch === 0 ? f32x4(1, 0.1, 0.35, 0.6) : f32x4(0, 0.25, 0.5, 0.8);
-    // Moving each end by part of a step gives the weights another chance to fall near levels.
-    const lowLuck = batch === 0 ? f32x4(0, 0.03, -0.04, -0.015) : f32x4(-0.05, -0.01, 0.025, -0.06);
-    const highLuck = batch === 0 ? f32x4(0, -0.05, 0.02, -0.06) : f32x4(0, -0.01, -0.03, -0.02);
+  for (let batch = 0, at = OPENINGS + (steps > 3 ? 0 : 96); batch < 2; batch++, at += 48) {
+    const share = v128.load(at);
+    const lowLuck = v128.load(at, 16);
+    const highLuck = v128.load(at, 32);
     const below = reaches(HALF_RANGE + mean, bell, share, lowLuck);
     if (hasOffset) {
       const step = f32x4.div(f32x4.add(below, reaches(HALF_RANGE - mean, bell, share, highLuck)), splat(steps));
@@ -125,18 +138,6 @@ export function fitNarrow(
         false,
       );
     }
-  }
-  for (let turn = 0; turn < levels.polishes; turn++) {
-    const step = v128.load(best, 16);
-    const middle = hasOffset ? mulAdd(step, f32x4(0.12, -0.12, 0, 0), v128.load(best, 32)) : zeros();
-    tryGrids(
-      size,
-      half,
-      means,
-      mulAdd(step, f32x4.div(hasOffset ? f32x4(0, 0, 0.4, -0.4) : f32x4(0, 0.2, 0.5, -0.3), splat(steps)), step),
-      middle,
-      hasOffset,
-    );
   }
   narrowScale = load<f32>(best, 16) * unit;
   narrowOffset = hasOffset ? centre + load<f32>(best, 32) * unit - narrowScale * <f32>half : 0;

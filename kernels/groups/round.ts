@@ -14,13 +14,15 @@ function floatCodes(values: v128, levels: GroupLevels): v128 {
   return v128.or(code, v128.and(isNegative, i32x4.splat(levels.codeMark)));
 }
 
-function wholeCodes(values: v128, levels: GroupLevels): v128 {
-  let level = i32x4.sub(f32x4.add(values, splat(ROUNDER)), splat(ROUNDER));
-  if (levels.highest > 1e6) {
-    const nearest = f32x4.nearest(values);
-    level = levels.lowest < 0 ? i32x4.trunc_sat_f32x4_s(nearest) : i32x4.trunc_sat_f32x4_u(nearest);
-  }
+/** For levels too large for the rounding trick. */
+function wideCodes(values: v128, levels: GroupLevels): v128 {
+  const nearest = f32x4.nearest(values);
+  const level = levels.lowest < 0 ? i32x4.trunc_sat_f32x4_s(nearest) : i32x4.trunc_sat_f32x4_u(nearest);
   return v128.xor(i32x4.add(level, i32x4.splat(levels.codeMark)), i32x4.splat(levels.flip));
+}
+
+function inRange(source: usize, shift: v128, gain: v128, low: v128, high: v128): v128 {
+  return f32x4.pmin(f32x4.pmax(low, f32x4.mul(f32x4.sub(v128.load(source), shift), gain)), high);
 }
 
 /** Writes each weight's nearest code, as 32 bits. A group's last vector may spill into the next group's place. */
@@ -37,12 +39,22 @@ export function roundGroups(
   const low = splat(levels.lowest);
   const high = splat(levels.highest);
   const isFloat = levels.smallestNormal > 0;
+  const isPlain = !isFloat && levels.highest <= 1e6;
+  const base = i32x4.sub(splat(ROUNDER), i32x4.splat(levels.codeMark));
+  const flip = i32x4.splat(levels.flip);
   for (let group: u32 = 0; group < groups; group++, source += size * 4, out += size * 4) {
     const gain = splat(inverseOf(load<f32>(scales + group * 4)));
     const shift = v128.load32_splat(offsets + group * 4);
+    if (isPlain) {
+      for (let at: usize = 0; at < size * 4; at += 16) {
+        const rounded = f32x4.add(inRange(source + at, shift, gain, low, high), splat(ROUNDER));
+        v128.store(out + at, v128.xor(i32x4.sub(rounded, base), flip));
+      }
+      continue;
+    }
     for (let at: usize = 0; at < size * 4; at += 16) {
-      const values = f32x4.pmin(high, f32x4.pmax(low, f32x4.mul(f32x4.sub(v128.load(source + at), shift), gain)));
-      v128.store(out + at, isFloat ? floatCodes(values, levels) : wholeCodes(values, levels));
+      const values = inRange(source + at, shift, gain, low, high);
+      v128.store(out + at, isFloat ? floatCodes(values, levels) : wideCodes(values, levels));
     }
   }
 }

@@ -17,14 +17,17 @@ type Routine =
   | 'largestGap'
   | 'lookUpCodes'
   | 'packBytes'
+  | 'packEights'
   | 'packFields'
   | 'packLowNibbleFirst'
   | 'rotateRuns'
   | 'roundGroups'
   | 'scaleRuns'
+  | 'sumOf'
   | 'transpose'
   | 'transposeItems'
   | 'unpackBytes'
+  | 'unpackEights'
   | 'unpackFields'
   | 'unpackNibbles';
 
@@ -55,11 +58,13 @@ export function kernelModule(): WebAssembly.Module {
 /** One instance of the kernels, whose memory is handed out like a stack. */
 export class Kernels {
   readonly exports: Exports;
+  readonly #sums: number;
   #top: number;
 
   constructor(module = kernelModule()) {
     this.exports = new WebAssembly.Instance(module).exports as Exports;
     this.#top = this.exports.heapStart();
+    this.#sums = this.allocate(16);
   }
 
   /** Growing the memory detaches every view of it, so take views after allocating. */
@@ -106,10 +111,9 @@ export class Kernels {
 
   /** The sum of squares of the original, and of its difference from the decoded values. */
   compare(original: number, decoded: number, count: number): { energy: number; error: number } {
-    using _ = this.scope();
-    const out = this.allocate(16);
+    const out = this.#sums;
     this.exports.compare(original, decoded, count, out);
-    const [energy = 0, error = 0] = new Float64Array(this.exports.memory.buffer, out, 2);
-    return { energy, error };
+    const sums = new Float64Array(this.exports.memory.buffer, out, 2);
+    return { energy: sums[0] as number, error: sums[1] as number };
   }
 }

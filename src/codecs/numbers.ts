@@ -75,7 +75,14 @@ const floatTables = new Map<string, Float32Array>();
 /** Turns 32-bit codes into their values, in place. */
 export function codesToValues(kernels: Kernels, format: NumberFormat, codes: number, count: number): void {
   using _ = kernels.scope();
-  if (format.kind === 'whole') kernels.exports.codesToFloats(codes, count, format.flip, format.zero);
+  if (format.kind === 'whole')
+    kernels.exports.codesToFloats(
+      codes,
+      count,
+      format.flip,
+      format.zero,
+      Number(format.bits === 32 && format.zero === 0),
+    );
   else if (format.kind === 'table') kernels.exports.lookUpCodes(codes, count, kernels.store(format.values));
   else if (format.bits < 32) {
     const makeTable = () => Float32Array.from({ length: 2 ** format.bits }, (_, code) => floatValue(format, code));

@@ -85,6 +85,23 @@ export interface Run {
   bytes: number;
   /** As kernels/codes.ts reads it. */
   layout: Uint32Array;
+  /** Where eight codes fill at most one word: their bytes, and tables that move each code's or byte's bits. */
+  eights: { bytes: number; toBytes: Uint8Array; toCodes: Uint8Array } | undefined;
+}
+
+function eightsOf(fields: number[][], codes: number, bytes: number): Run['eights'] {
+  const [toBytes, toCodes] = [new Uint8Array(8 * 256 * 8), new Uint8Array(8 * 256 * 8)];
+  const move = (table: Uint8Array, from: number, down: number, to: number, up: number, mask: number) => {
+    for (let value = 0, at = from * 2048 + to; value < 256; value++, at += 8)
+      table[at] = (table[at] as number) | (((value >> down) & mask) << up);
+  };
+  for (const run of range(8 / codes)) {
+    for (const [byte = 0, shift = 0, code = 0, from = 0, mask = 0] of fields) {
+      move(toBytes, run * codes + code, from, run * bytes + byte, shift, mask);
+      move(toCodes, run * bytes + byte, shift, run * codes + code, from, mask);
+    }
+  }
+  return { bytes: (8 / codes) * bytes, toBytes, toCodes };
 }
 
 const runs = new Map<string, Run>();
@@ -104,7 +121,8 @@ export function runOf(packing: Packing): Run {
     }
     const codes = Math.max(...pieces.map(([code]) => code)) + 1;
     const bytes = packing.order === 'padded' ? 4 : packing.order === 'sdnqWide' ? 8 : position / 8;
-    return { codes, bytes, layout: Uint32Array.of(bytes, codes, fields.length, ...fields.flat()) };
+    const eights = packing.bits < 8 && 8 % codes === 0 && bytes <= codes ? eightsOf(fields, codes, bytes) : undefined;
+    return { codes, bytes, eights, layout: Uint32Array.of(bytes, codes, fields.length, ...fields.flat()) };
   });
 }
 
@@ -121,6 +139,8 @@ export function pack(kernels: Kernels, packing: Packing, codes: number, count: n
   const run = runOf(packing);
   if (isInOrder(packing) && packing.bits === 8) kernels.exports.packBytes(codes, count, out);
   else if (isInOrder(packing) && packing.bits === 4) kernels.exports.packLowNibbleFirst(codes, count, out);
+  else if (run.eights)
+    kernels.exports.packEights(codes, count, run.eights.bytes, kernels.store(run.eights.toBytes), out);
   else kernels.exports.packFields(codes, count / run.codes, kernels.store(run.layout), out);
 }
 
@@ -131,5 +151,7 @@ export function unpack(kernels: Kernels, packing: Packing, source: number, count
   if (isInOrder(packing) && packing.bits === 8) kernels.exports.unpackBytes(source, count, codes);
   else if (packing.bits === 4 && packing.order !== 'awq')
     kernels.exports.unpackNibbles(source, count, codes, Number(packing.order === 'highFirst'));
+  else if (run.eights)
+    kernels.exports.unpackEights(source, count, run.eights.bytes, kernels.store(run.eights.toCodes), codes);
   else kernels.exports.unpackFields(source, Math.ceil(count / run.codes), kernels.store(run.layout), codes);
 }

@@ -11,7 +11,8 @@ import { StreamLedger, sourceSpan } from './streams.ts';
 import type { TileRunner } from './tile-runner.ts';
 import { type Tile, tilesOf, type Work } from './tiles.ts';
 
-const COMMIT_EVERY_MS = 1000;
+/** Often, so that the disk works beside the threads and little is left to sync at the end. */
+const COMMIT_EVERY_MS = 100;
 
 /** A tile, and the outputs that still lack it. */
 export interface PendingTile extends Tile {
@@ -30,7 +31,7 @@ export function pendingTiles(works: readonly Work[], drafts: readonly Draft[]): 
 
 export const weightsIn = ({ rows, work }: PendingTile) => rows * work.view.columns;
 
-/** Runs the pending tiles, keeps the journals a second behind them, and has each streamed input verified. */
+/** Runs the pending tiles, keeps the journals close behind them, and has each streamed input verified. */
 export class Filler {
   readonly #drafts: readonly Draft[];
   readonly #runner: TileRunner;

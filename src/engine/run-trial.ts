@@ -26,9 +26,8 @@ async function standardDeviation(reader: ViewReader, { view, candidates }: Trial
   using _ = reader.kernels.scope();
   let [total, squares] = [0, 0];
   for await (const { floats, rows } of stripsOf(reader, view, { firstRow: 0, rows: view.rows }, candidates).walk()) {
-    const values = reader.kernels.floats(floats, rows * view.columns);
-    for (let at = 0; at < values.length; at++) total += values[at] as number;
-    squares += reader.kernels.compare(floats, floats, values.length).energy;
+    total += reader.kernels.exports.sumOf(floats, rows * view.columns);
+    squares += reader.kernels.compare(floats, floats, rows * view.columns).energy;
   }
   return Math.sqrt(Math.max(0, squares - total ** 2 / sizeOf(view)) / (sizeOf(view) - 1));
 }
