@@ -11,7 +11,8 @@ export async function describeWordPiece(
   vocabulary: Vocabulary,
   tokenTypes: number,
 ): Promise<Keys> {
-  if (json && json.model.type !== 'WordPiece')
+  // Older files name no type.
+  if (json && (json.model.type === 'BPE' || json.model.merges.length > 0))
     throw modelError(`The tokenizer of ${folder.label} is not WordPiece, which llama.cpp's bert needs.`);
   const lines = json ? [] : (await readText(folder.require('vocab.txt'))).replace(/\r?\n$/, '').split(/\r?\n/);
   for (const [text, id] of json ? Object.entries(json.model.vocab) : lines.map((line, id) => [line, id] as const)) {
