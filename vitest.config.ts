@@ -4,6 +4,7 @@ const shared = { setupFiles: ['test/support/setup.ts'] };
 
 export default defineConfig({
   test: {
+    maxWorkers: '100%',
     projects: [
       { test: { ...shared, name: 'unit', include: ['test/unit/*.test.ts'], testTimeout: 60_000, hookTimeout: 60_000 } },
       {
@@ -12,10 +13,10 @@ export default defineConfig({
           name: 'peers',
           include: ['test/peers/*.test.ts'],
           globalSetup: ['test/peers/install.ts'],
-          testTimeout: 300_000,
-          hookTimeout: 300_000,
-          // llama.cpp's threads spin, so two of its runs at once crawl.
-          fileParallelism: false,
+          testTimeout: 600_000,
+          hookTimeout: 600_000,
+          // The peers' threads spin, so runs side by side must have one each.
+          env: { LLAMA_ARG_THREADS: '1', OMP_NUM_THREADS: '1' },
         },
       },
     ],

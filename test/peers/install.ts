@@ -32,3 +32,5 @@ export default function installPeers(): void {
     show('tar', '-xf', join(PEERS, `${CONVERTER_PACKAGE}.tar.gz`), '-C', PEERS);
   }
 }
+
+if (import.meta.main) installPeers();
