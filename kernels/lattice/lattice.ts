@@ -1,4 +1,4 @@
-// The grid in use, and the search for its point nearest to a group of weights. Every point is tried, 16 at a
+// The grid in use, and the search for its point nearest to a group of weights. Points are tried 16 at a
 // time: a byte shuffle looks up the cost of one nibble of each, so no table of neighbours has to be built.
 import { lookUp, mulAdd, ROUNDER, splat, spreadSum, square, zeros } from '../simd';
 
@@ -9,10 +9,15 @@ const coordinates = memory.data(MOST_POINTS * 32, 16);
 /** A code's point, if it has one. Entries left by another grid fail the check against `points`. */
 const pointOfCode = memory.data(65536 * 2, 16);
 const totals = memory.data(MOST_POINTS, 16);
+/** For each value of the last nibble: the first batch of 64 points that reaches it, and the last that is within it. */
+const firstBatches = memory.data(16);
+const lastBatches = memory.data(16);
 const costs = memory.data(8 * 16, 16);
 
 let points: usize = 0;
 let pointCount: i32 = 0;
+/** A bit for each value that the last nibble takes. */
+let lastNibbles: i32 = 0;
 let levels: usize = 0;
 /** Weights in a group: 8 with three levels each, or 4 with eight. */
 export let groupSize: i32 = 0;
@@ -26,8 +31,15 @@ export function useGrid(codes: usize, count: i32, size: i32, levelValues: usize)
   levels = levelValues;
   topLevel = load<f32>(levels + (size === 8 ? 8 : 28));
   const bits = 16 / size;
+  lastNibbles = 0;
+  memory.fill(firstBatches, 255, 16);
   for (let point = 0; point < count; point++) {
     const code = <i32>load<u16>(codes + point * 2);
+    lastNibbles |= 1 << (code >> 12);
+    for (let value = 0; value < 16; value++) {
+      if (value <= code >> 12) store<u8>(firstBatches + value, min(<i32>load<u8>(firstBatches + value), point >> 6));
+      if (value >= code >> 12) store<u8>(lastBatches + value, point >> 6);
+    }
     store<u16>(pointOfCode + code * 2, point);
     for (let at = 0; at < 4; at++)
       store<u8>(nibbles + (point >> 4) * 64 + at * 16 + (point & 15), (code >> (at * 4)) & 15);
@@ -123,9 +135,14 @@ function scan(gain: v128): i32 {
   const c = nibbleCosts(first, second, 2);
   const d = nibbleCosts(first, second, 3);
   let least = i8x16.splat(-1);
-  let leastBatch = zeros();
-  let batch = zeros();
-  for (let at = nibbles, out = totals, end = totals + pointCount; out < end; at += 256, out += 64) {
+  // Points lie in the order of their last nibble, and one that this alone prices out cannot win.
+  const affordable = i8x16.bitmask(i8x16.ne(d, least)) & lastNibbles;
+  const live = affordable ? affordable : lastNibbles;
+  const from = <usize>load<u8>(firstBatches + ctz(live));
+  const end = totals + 64 * (<usize>load<u8>(lastBatches + 31 - clz(live)) + 1);
+  let batch = i8x16.splat(<i8>from);
+  let leastBatch = batch;
+  for (let at = nibbles + 256 * from, out = totals + 64 * from; out < end; at += 256, out += 64) {
     const low = i8x16.min_u(sixteenTotals(at, a, b, c, d, out), sixteenTotals(at + 64, a, b, c, d, out + 16));
     const high = i8x16.min_u(
       sixteenTotals(at + 128, a, b, c, d, out + 32),
