@@ -83,10 +83,10 @@ export function streamMemory(
       else heldOnce = Math.max(heldOnce, end - start - CHUNK_BYTES);
     }
   }
-  // Spent chunks linger until the collector next runs, which it does after about 64 MiB of them.
+  // Spent chunks linger until the collector next runs, and the allocator keeps some of what they took.
   return streamed.size === 0
     ? { shared: 0, perTile: 0 }
-    : { shared: heldOnce + (CHUNKS_AHEAD + 2) * CHUNK_BYTES + 128 * MiB, perTile };
+    : { shared: heldOnce + (CHUNKS_AHEAD + 2) * CHUNK_BYTES + 176 * MiB, perTile };
 }
 
 /** Ties streamed inputs to the journals, so that a hash checked in one run also covers the tiles of any other. */
