@@ -8,11 +8,8 @@ const ALIGNMENT = 64;
 
 export interface Backend extends AsyncDisposable {
   name: string;
-  /** The floats that it holds in all, and in one matrix. */
+  /** The floats that it holds. */
   capacity: number;
-  largestMatrix: number;
-  /** How many tokens at once keep it busy. */
-  usefulTokens: number;
   /** Whether products that may round their factors do. */
   rounds: boolean;
   run(steps: readonly (Step | Allocation)[]): Promise<void>;

@@ -4,7 +4,7 @@ import type { Matrix } from './matrix.ts';
 
 export const ACTIVATIONS = { silu: 0, gelu: 1, cap: 2 } as const;
 
-/** The floats of one row of `score`'s result: the largest logit, its token, and the three sums below. */
+/** The floats of one row of `score`'s result: the largest logit, its token, and the three numbers below. */
 export const SCORE_FLOATS = 5;
 
 /**

@@ -14,6 +14,7 @@ export const SCRATCH_BYTES = 1.5 * MiB;
 
 /** WebAssembly addresses 4 GiB. */
 export const cpuCapacity = (threads: number) => (4096 * MiB - MiB - threads * SCRATCH_BYTES) / 4;
+/** Enough tokens at once to hide the loading of weights. */
 export const CPU_TOKENS = 2048;
 
 export interface Threads {
@@ -41,8 +42,6 @@ export function cpuBackend(threads: Threads, capacity: number, signal: AbortSign
   return {
     name: `CPU (${threads.count} ${threads.count > 1 ? 'threads' : 'thread'})`,
     capacity,
-    largestMatrix: capacity,
-    usefulTokens: CPU_TOKENS,
     rounds: false,
     async run(queue) {
       const steps = queue.filter((step) => step.kind !== 'allocate');

@@ -7,6 +7,7 @@ import type { Load, Step } from '../primitives.ts';
 import { type Gpu, Usage } from './adapter.ts';
 import { type Dispatch, productDispatch, rowDispatch } from './dispatches.ts';
 
+/** Weights are uploaded again for each batch, so a batch is as large as memory allows, up to this. */
 export const GPU_TOKENS = 32768;
 /** WebGPU's alignment for the arguments of a call. */
 const CALL_WORDS = 64;
@@ -21,8 +22,6 @@ export const largestGpuMatrix = ({ device: { limits } }: Gpu) =>
 export class GpuBackend implements Backend {
   readonly name: string;
   readonly capacity: number;
-  readonly largestMatrix: number;
-  readonly usefulTokens = GPU_TOKENS;
   readonly rounds: boolean;
   readonly #gpu: Gpu;
   readonly #decoder: Device;
@@ -39,7 +38,6 @@ export class GpuBackend implements Backend {
   constructor(gpu: Gpu, capacity: number, decoder: Device, signal: AbortSignal) {
     this.name = `GPU (${gpu.name})`;
     this.capacity = capacity;
-    this.largestMatrix = largestGpuMatrix(gpu);
     this.rounds = !!gpu.unit;
     [this.#gpu, this.#decoder, this.#signal] = [gpu, decoder, signal];
     const { device } = gpu;
