@@ -32,7 +32,7 @@ export class FloatFile implements Disposable {
 
   write(place: number, values: ArrayBufferView): void {
     const bytes = bytesOf(values);
-    for (let done = 0; done < bytes.length; )
+    for (let done = 0; done < bytes.length;)
       done += writeSync(this.descriptor, bytes, done, bytes.length - done, place + done);
   }
 

@@ -9,7 +9,7 @@ import { sum } from '../runtime/sizes.ts';
 /** The GGUF files within one that `cat` made of several. An ordinary file gives one. */
 export async function joinedParts(file: InputFile): Promise<GgufFile[]> {
   const parts: GgufFile[] = [];
-  for (let start = 0; start < file.size; ) {
+  for (let start = 0; start < file.size;) {
     const from = start;
     const { metadata, tensors, length } = await readGgufStart({
       ...described(file),

@@ -2,7 +2,7 @@
 
 /** The first index from `low` whose value is above `bound`. */
 function firstAbove(sorted: Float32Array, bound: number, low = 0): number {
-  for (let high = sorted.length; low < high; ) {
+  for (let high = sorted.length; low < high;) {
     const middle = (low + high) >>> 1;
     if ((sorted[middle] as number) > bound) high = middle;
     else low = middle + 1;

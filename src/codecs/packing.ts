@@ -112,7 +112,7 @@ export function runOf(packing: Packing): Run {
     const fields: number[][] = [];
     let position = 0;
     for (const [code, start, width] of pieces) {
-      for (let from = start; from < start + width; ) {
+      for (let from = start; from < start + width;) {
         const taken = Math.min(start + width - from, 8 - (position % 8));
         fields.push([position >> 3, position % 8, code, from, 2 ** taken - 1]);
         position += taken;

@@ -53,7 +53,7 @@ export class SpanWriter implements PartWriter {
       const bytes = this.#kernels.bytes(source + piece * length, length);
       this.checksums[piece] = crc32(bytes, this.checksums[piece]);
       const position = offset + piece * stride + this.#written;
-      for (let done = 0; done < length; )
+      for (let done = 0; done < length;)
         done += writeSync(this.#descriptor, bytes, done, length - done, position + done);
     }
     this.#written += length;

@@ -5,7 +5,7 @@ import type { InputFile } from './input-file.ts';
 
 /** Fills `into` from an open file. */
 export function readExactly(descriptor: number, path: string, offset: number, into: Uint8Array): void {
-  for (let filled = 0; filled < into.length; ) {
+  for (let filled = 0; filled < into.length;) {
     const count = readSync(descriptor, into, filled, into.length - filled, offset + filled);
     if (count === 0) throw modelError(`${path} ends at byte ${offset + filled}, before the data that it should hold.`);
     filled += count;

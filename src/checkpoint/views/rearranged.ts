@@ -50,7 +50,7 @@ export const readCropped: Read<'cropped'> = async (reader, { of, columns }, star
 
 export const readStacked: Read<'stacked'> = async (reader, { parts }, start, count, out) => {
   const size = sizeOf(parts[0] as View);
-  for (let at = start; at < start + count; ) {
+  for (let at = start; at < start + count;) {
     const length = Math.min(start + count - at, size - (at % size));
     await reader.read(parts[Math.floor(at / size)] as View, at % size, length, out + (at - start) * 4);
     at += length;

@@ -15,7 +15,7 @@ export const readScaled: Read<'scaled'> = async (reader, view, start, count, out
   const tables: number[] = [];
   for (const part of [scales, view.shifts, view.offsets])
     tables.push(part ? await reader.load(part, low, high - low + 1) : 0);
-  for (let at = start; at < start + count; ) {
+  for (let at = start; at < start + count;) {
     const column = at % columns;
     const length = Math.min(start + count - at, columns - column);
     const [scale = 0, shift = 0, offset = 0] = tables.map(

@@ -94,7 +94,7 @@ export class HubFile implements StreamedFile {
   async read(offset: number, length: number): Promise<Uint8Array> {
     const out = new Uint8Array(length);
     const end = offset + length;
-    for (let at = offset; at < end; ) {
+    for (let at = offset; at < end;) {
       const index = Math.floor(at / CHUNK_BYTES);
       const stop = Math.min(end, (index + 1) * CHUNK_BYTES);
       const held = this.#chunks.get(index);
