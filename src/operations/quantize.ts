@@ -73,7 +73,7 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
   });
   if (!calibration && (options.chunks ?? options.context ?? options.device) !== undefined)
     throw usageError(
-      '--chunks, --context and --device apply only where bitpress calibrates: to IQ1, IQ2 and their like, without --imatrix.',
+      '--chunks, --context and --device apply only where bitpress calibrates: to Q2_K_S and the IQ1, IQ2 and IQ3 presets, without --imatrix.',
     );
   if (needsMeasuring || (calibration && !options.dryRun)) {
     const draft = job;

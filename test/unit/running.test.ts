@@ -151,13 +151,13 @@ test('experts that no token reaches are reported, and the matrix still quantizes
   expect((await convert(moe, { to: 'iq2_xs', imatrix: output })).notices).toMatch(/never reached/);
 });
 
-test('a preset that needs importances makes its own, with the size that the dry run gave', async () => {
-  const job = { source, to: 'iq2_xs', output: 'own.gguf', ...SMALL };
+test.each(['iq2_xs', 'iq3_s'])('%s makes its own importances, with the size that the dry run gave', async (to) => {
+  const job = { source, to, output: 'own.gguf', ...SMALL };
   const { outputs } = await quantize({ ...job, dryRun: true });
   await quantize(job);
   expect(fs.readdirSync('.')).toEqual(['own.gguf']);
   expect(fs.statSync('own.gguf').size).toBe(outputs[0].files[0].bytes);
-  const { path } = await convert(source, { to: 'iq2_xs', imatrix: (await imatrix({ text: undefined })).output });
+  const { path } = await convert(source, { to, imatrix: (await imatrix({ text: undefined })).output });
   expect(digest('own.gguf')).toBe(digest(path));
 });
 

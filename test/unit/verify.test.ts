@@ -26,7 +26,7 @@ const rawShard = (text, bytes) => {
 };
 const entry = (name, from, to) => `"${name}":{"dtype":"U8","shape":[${to - from}],"data_offsets":[${from},${to}]}`;
 
-test.each(['f16', 'q4_k_m', 'iq3_s', 'tq2_0', 'mxfp4_moe'])(
+test.each(['f16', 'q4_k_m', 'iq4_xs', 'tq2_0', 'mxfp4_moe'])(
   'a sound %s passes, against its original too',
   async (to) => {
     const { path, result } = await convert(source, { to });

@@ -182,8 +182,11 @@ export const PRESETS: Preset[] = [
   { name: 'MXFP4_MOE', id: 38, base: 'MXFP4', experts: 'MXFP4' },
 ];
 
-/** Types that are too coarse without importances, whatever the preset. */
-const NEEDS_IMATRIX: TypeName[] = ['IQ1_S', 'IQ1_M', 'IQ2_XXS', 'IQ2_XS', 'IQ2_S', 'IQ3_XXS'];
+/**
+ * Types that are too coarse without importances, whatever the preset. llama-quantize allows IQ3_S, and either tool's
+ * file of SmolLM2-1.7B then never picks the original's top token.
+ */
+const NEEDS_IMATRIX: TypeName[] = ['IQ1_S', 'IQ1_M', 'IQ2_XXS', 'IQ2_XS', 'IQ2_S', 'IQ3_XXS', 'IQ3_S'];
 
 export function needsImatrix({ name }: Preset, type: TypeName): boolean {
   return NEEDS_IMATRIX.includes(type) || (name === 'Q2_K_S' && type === 'Q2_K');
