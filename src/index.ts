@@ -21,5 +21,6 @@ export type { OutputReport, QuantizeResult, TensorReport } from './operations/qu
 export { type RepairOptions, type RepairResult, repair } from './operations/repair.ts';
 export { type SplitOptions, split } from './operations/split.ts';
 export { type VerifyOptions, type VerifyResult, verify } from './operations/verify.ts';
+export { type WorkerOptions, type WorkerResult, worker } from './operations/worker.ts';
 export { BitpressError, type ErrorKind } from './runtime/errors.ts';
 export type { NoticeEvent, ProgressEvent } from './runtime/events.ts';

@@ -6,6 +6,7 @@ import { addCopyingCommands } from './commands/copying.ts';
 import { addPushCommand } from './commands/push.ts';
 import { addQuantizeCommand } from './commands/quantize.ts';
 import { addRunningCommands } from './commands/running.ts';
+import { addWorkerCommand } from './commands/worker.ts';
 import { printable } from './printable.ts';
 
 const WRONG_CALL = 2;
@@ -20,7 +21,14 @@ const program = new Command('bitpress')
   .version(VERSION)
   .configureOutput({ outputError: (message, write) => write(printable(message)) })
   .exitOverride();
-for (const add of [addQuantizeCommand, addRunningCommands, addCheckingCommands, addCopyingCommands, addPushCommand])
+for (const add of [
+  addQuantizeCommand,
+  addRunningCommands,
+  addCheckingCommands,
+  addCopyingCommands,
+  addPushCommand,
+  addWorkerCommand,
+])
   add(program);
 
 try {

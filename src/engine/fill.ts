@@ -87,7 +87,7 @@ export class Filler {
       const located = tiles.map((tile) => ({ tile, ...sourceSpan(tile.work, tile) }));
       for (const { tile, start, end } of located.sort((a, b) => a.start - b.start)) {
         await this.#running.advance(file, start, end);
-        await this.#start(tile, start);
+        await this.#start(tile, this.#runner.fetchesItself ? Number.POSITIVE_INFINITY : start);
       }
       await this.#running.waitUntil(0);
     } catch (error) {

@@ -16,13 +16,15 @@ import type { OutputPlan } from './plan.ts';
 import type { NamedTrial } from './run-trial.ts';
 import { bytesIn, spansOf } from './spans.ts';
 import { streamedInputs, streamMemory } from './streams.ts';
-import { startRunner } from './tile-runner.ts';
+import { type StartRunner, startRunner } from './tile-runner.ts';
 import { tileMemory, tilesOf, type Work, workInSourceOrder } from './tiles.ts';
 
 export interface JobSettings extends Limits {
   force: boolean;
   /** What planning left in memory, beyond the plans themselves. */
   planningBytes: number;
+  /** What runs the tiles. Default: this machine's threads. */
+  startRunner?: StartRunner | undefined;
 }
 
 /** Plans that have passed every check that needs no writing. */
@@ -32,6 +34,7 @@ export class Job {
   readonly #inputs: ReadonlyMap<string, InputFile>;
   readonly #works: readonly Work[];
   readonly #force: boolean;
+  readonly #startRunner: StartRunner;
 
   constructor(outputs: readonly OutputPlan[], inputs: readonly InputFile[], settings: JobSettings) {
     refuseHarmfulOutputs(outputs, inputs);
@@ -39,6 +42,7 @@ export class Job {
     this.#inputs = new Map(inputs.map((file) => [file.location, file]));
     this.#works = workInSourceOrder(outputs);
     this.#force = settings.force;
+    this.#startRunner = settings.startRunner ?? startRunner;
     const streaming = streamMemory(this.#works, this.#inputs);
     this.threads = threadsWithin(settings, {
       sharedBytes: settings.planningBytes + streaming.shared,
@@ -81,7 +85,7 @@ export class Job {
 
     try {
       const weights = sum(pending, (tile) => weightsIn(tile) * tile.sinks.length);
-      await using runner = await startRunner(weights, this.threads, this.#inputs.values());
+      await using runner = await this.#startRunner(weights, this.threads, this.#inputs.values());
       await new Filler(drafts, streamedInputs(this.#works, this.#inputs), runner, context).fill(this.#works, pending);
       this.#requireUnchangedInputs();
     } catch (error) {

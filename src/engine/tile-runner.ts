@@ -11,8 +11,16 @@ type ReadStreamed = (location: string, offset: number, length: number) => Promis
 
 export interface TileRunner extends AsyncDisposable {
   /** How many tiles to have under way so that no thread waits. */
-  depth: number;
+  readonly depth: number;
+  /** Its tiles do not read from this process's streams, which then need keep nothing for them. */
+  readonly fetchesItself?: boolean;
   run<T extends Task>(task: T): Promise<ResultOf<T>>;
+}
+
+export type StartRunner = (weights: number, threads: number, inputs: Iterable<InputFile>) => Promise<TileRunner>;
+
+export interface ThreadPool extends AsyncDisposable {
+  run<T extends Task>(task: T, read: ReadStreamed): Promise<ResultOf<T>>;
 }
 
 /** Below this many weights, starting threads takes longer than the work. */
@@ -37,7 +45,7 @@ function inlineRunner(read: ReadStreamed): TileRunner {
   };
 }
 
-async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRunner> {
+export async function startPool(threads: number): Promise<ThreadPool> {
   const { Piscina } = await import('piscina');
   const pool = new Piscina<WorkerRequest, WorkerReply>({
     filename: new URL('../../dist/engine/worker.js', import.meta.url).href,
@@ -49,8 +57,7 @@ async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRu
     recordTiming: false,
   });
   return {
-    depth: threads + 2,
-    async run<T extends Task>(task: T) {
+    async run<T extends Task>(task: T, read: ReadStreamed) {
       const streams = viewsOf(task)
         .flatMap(originsOf)
         .some(({ location }) => isRemote(location));
@@ -81,5 +88,7 @@ async function pooledRunner(threads: number, read: ReadStreamed): Promise<TileRu
 export async function startRunner(weights: number, threads: number, inputs: Iterable<InputFile>): Promise<TileRunner> {
   const files = new Map(Iterator.from(inputs).map((file) => [file.location, file]));
   const read: ReadStreamed = (location, offset, length) => (files.get(location) as InputFile).read(offset, length);
-  return weights < SMALL_JOB_WEIGHTS ? inlineRunner(read) : pooledRunner(threads, read);
+  if (weights < SMALL_JOB_WEIGHTS) return inlineRunner(read);
+  const pool = await startPool(threads);
+  return { ...pool, depth: threads + 2, run: (task) => pool.run(task, read) };
 }

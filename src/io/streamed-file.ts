@@ -1,8 +1,16 @@
 import { BitpressError } from '../runtime/errors.ts';
 import type { InputFile } from './input-file.ts';
 
+/** Which of the Hub's files it is, in terms that hold on any machine. */
+export interface HubOrigin {
+  repo: string;
+  commit: string;
+  path: string;
+}
+
 /** A file that is not on disk: it streams past once, in order, and is hashed on the way. */
 export interface StreamedFile extends InputFile {
+  readonly origin: HubOrigin;
   /** The checksum of each page seen so far, by page number. A journal keeps them across runs. */
   readonly pageSums: ReadonlyMap<number, number>;
   /** Declares what an earlier run saw, so that this run's hash vouches for that run's tiles too. */

@@ -30,6 +30,8 @@ export interface QuantizeOptions
   lora?: string | undefined;
   /** Plan the job and write nothing. */
   dryRun?: boolean | undefined;
+  /** Have workers encode the tiles, through this Redis or Valkey server: `redis://[user:password@]host[:port][/database]`. */
+  queue?: string | undefined;
   /** Verify the outputs and upload them to this repo, `owner/name`, in one commit. */
   push?: string | undefined;
   /** Make a new repo public. */

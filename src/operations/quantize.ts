@@ -37,6 +37,10 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
     options.push === undefined
       ? undefined
       : (await import('../publish/publisher.ts')).openPublisher(options.push, context);
+  const startRunner =
+    options.queue === undefined || options.dryRun
+      ? undefined
+      : await (await import('../queue/coordinator.ts')).openQueue(options.queue, context, context.resources);
   const source = await openSource(options.source, options.lora, context, context.resources);
 
   const pathFor = (name: string) => outputPath(options.output, name, targets.length);
@@ -63,6 +67,7 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
       memory,
       force: options.force ?? false,
       planningBytes: planningMemory(source, plans),
+      startRunner,
     });
   };
   // A first plan takes each trial's first candidate, and neutral importances, so that every refusal comes first.

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { CONVERTER, CONVERTER_PACKAGE, LLAMA_BUILD, llamaTool, PEERS, PYTHON, SOFTWARE_GPU } from './peers.ts';
+import { CONVERTER, CONVERTER_PACKAGE, LLAMA_BUILD, llamaTool, PEERS, PYTHON, SOFTWARE_GPU, VALKEY } from './peers.ts';
 
 const show = (program: string, ...args: string[]) =>
   execFileSync(program, args, { stdio: ['ignore', 'inherit', 'inherit'] });
@@ -13,6 +13,7 @@ const fromCondaForge = (folder: string, ...packages: string[]) =>
 export default function installPeers(): void {
   if (!existsSync(llamaTool('quantize'))) fromCondaForge('llama', `llama.cpp=${LLAMA_BUILD}`);
   if (!existsSync(SOFTWARE_GPU.VK_DRIVER_FILES)) fromCondaForge('vulkan', 'mesa-lavapipe', 'libvulkan-loader');
+  if (!existsSync(VALKEY)) fromCondaForge('valkey', 'valkey-server');
   if (!existsSync(PYTHON)) show('python3', '-m', 'venv', join(PEERS, 'python'));
   show(PYTHON, '-m', 'pip', 'install', '-qr', join(import.meta.dirname, 'requirements.txt'));
   if (!existsSync(CONVERTER)) {

@@ -11,6 +11,7 @@ export const PYTHON = join(PEERS, 'python', 'bin', 'python');
 export const CONVERTER_PACKAGE = 'llama_cpp_python-0.3.38';
 export const CONVERTER = join(PEERS, CONVERTER_PACKAGE, 'vendor', 'llama.cpp');
 export const llamaTool = (name: string) => join(PEERS, 'llama', 'bin', `llama-${name}`);
+export const VALKEY = join(PEERS, 'valkey', 'bin', 'valkey-server');
 
 /** The variables that make Mesa's software Vulkan the one GPU. */
 export const SOFTWARE_GPU = {

@@ -27,6 +27,7 @@ export function addQuantizeCommand(program: Command): void {
     .option('--max-shard-size <size>', 'split the output into files of at most this size, such as 5GB')
     .option('--dry-run', "show each tensor's type and the exact size, and write nothing")
     .option('--force', 'replace outputs that exist')
+    .option('--queue <url>', 'have workers encode the tiles, through this Redis or Valkey server')
     .option('--push <repo>', 'verify the result and upload it to this Hub repo')
     .option('--public', 'make a new repo public');
   runs(withLimits(command), async () => ({

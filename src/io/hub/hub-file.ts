@@ -1,8 +1,11 @@
 import { createHash, type Hash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
+import { BitpressError } from '../../runtime/errors.ts';
 import { KiB, roundUp } from '../../runtime/sizes.ts';
 import type { InputFile } from '../input-file.ts';
-import { CHUNK_BYTES, CHUNKS_AHEAD, CorruptDownload, type StreamedFile } from '../streamed-file.ts';
+import { isPlainPath } from '../place.ts';
+import { CHUNK_BYTES, CHUNKS_AHEAD, CorruptDownload, type HubOrigin, type StreamedFile } from '../streamed-file.ts';
+import { isCommit } from './cache.ts';
 import { BadReply, type HubClient } from './client.ts';
 
 /** Reads outside the stream fetch whole pages, so that their checksums can be held against the stream's. */
@@ -19,20 +22,27 @@ interface Stray {
 
 export interface HubEntry {
   name: string;
-  location: string;
-  url: string;
+  origin: HubOrigin;
   size: number;
   /** SHA-256 for a large file; for a small one, git's SHA-1. */
   hash: string;
 }
 
+/** An origin may come from another machine, and must not lead to anything but a repo's file. */
+function addressOf(endpoint: string, { repo, commit, path }: HubOrigin): string {
+  if (!/^(datasets\/)?\w[\w.-]*\/\w[\w.-]*$/.test(repo) || !isCommit(commit) || !isPlainPath(path))
+    throw new BitpressError('hub', `${repo}@${commit}:${path} does not name a file on the Hub.`);
+  return `${endpoint}/${repo}/resolve/${commit}/${path.split('/').map(encodeURIComponent).join('/')}`;
+}
+
 export class HubFile implements StreamedFile {
   readonly name: string;
   readonly location: string;
+  readonly origin: HubOrigin;
   readonly size: number;
   readonly version: string;
   readonly pageSums = new Map<number, number>();
-  readonly #entry: HubEntry;
+  readonly #entry: { url: string; location: string; size: number };
   readonly #client: HubClient;
   readonly #hash: Hash;
   /** Chunks by number: those ahead of the stream, and those still in the window behind it. */
@@ -42,10 +52,11 @@ export class HubFile implements StreamedFile {
 
   constructor(entry: HubEntry, client: HubClient) {
     this.name = entry.name;
-    this.location = entry.location;
+    this.location = `hf://${entry.origin.repo}/${entry.origin.path}`;
+    this.origin = entry.origin;
     this.size = entry.size;
     this.version = entry.hash;
-    this.#entry = entry;
+    this.#entry = { url: addressOf(client.settings.endpoint, entry.origin), location: this.location, size: this.size };
     this.#client = client;
     this.#hash = this.#newHash();
   }
@@ -89,6 +100,11 @@ export class HubFile implements StreamedFile {
     const stray = { start, end, bytes: this.#fetchPages(start, end) };
     this.#strays = [stray, ...this.#strays].slice(0, STRAYS_KEPT);
     return stray;
+  }
+
+  /** Fetches a range in one request, for the reads that follow. */
+  async hold(start: number, end: number): Promise<void> {
+    await this.#stray(start, end).bytes;
   }
 
   async read(offset: number, length: number): Promise<Uint8Array> {

@@ -35,7 +35,7 @@ async function listRepo(client: HubClient, { repo, revision }: HubId): Promise<L
 }
 
 function placeInListing(client: HubClient, id: HubId, { commit, files }: Listing): Place {
-  const { endpoint, cache } = client.settings;
+  const { cache } = client.settings;
   const [prefix, file] = files.has(id.path) ? splitPath(id.path) : [id.path && `${id.path}/`, undefined];
   const names = [...files.keys()].filter((path) => path.startsWith(prefix)).map((path) => path.slice(prefix.length));
   if (names.length === 0) throw new BitpressError('hub', `${id.repo}@${id.revision} has no ${id.path || 'files'}.`);
@@ -44,8 +44,7 @@ function placeInListing(client: HubClient, id: HubId, { commit, files }: Listing
     const entry = files.get(path) as { size: number; hash: string };
     const cached = join(snapshotPath(cache, id.repo, commit), path);
     if (statSync(cached, { throwIfNoEntry: false })?.size === entry.size) return new LocalFile(cached, name);
-    const url = `${endpoint}/${id.repo}/resolve/${commit}/${path.split('/').map(encodeURIComponent).join('/')}`;
-    return new HubFile({ ...entry, name, url, location: `hf://${id.repo}/${path}` }, client);
+    return new HubFile({ ...entry, name, origin: { repo: id.repo, commit, path } }, client);
   });
   return { folder, file, name: id.name, repo: { id: id.repo, revision: id.revision, commit, prefix } };
 }
