@@ -11,6 +11,7 @@ import { draftFolder } from '../engine/draft.ts';
 import { requireFreeSpace } from '../engine/guards.ts';
 import { decodeValue } from '../formats/gguf/values.ts';
 import { readNetwork } from '../models/forward/read-network.ts';
+import type { ReportOptions } from '../report/file.ts';
 import { modelError, usageError } from '../runtime/errors.ts';
 import { notify } from '../runtime/events.ts';
 import { progressMeter } from '../runtime/progress.ts';
@@ -18,7 +19,7 @@ import { sum } from '../runtime/sizes.ts';
 import { checkLimits, type LimitOptions, operate, type Watched } from './operation.ts';
 import { type NamingOptions, openRunnable } from './running.ts';
 
-export interface EvalOptions extends ForwardOptions, NamingOptions, LimitOptions, Watched {
+export interface EvalOptions extends ForwardOptions, NamingOptions, LimitOptions, ReportOptions, Watched {
   /** One model or several, each a folder, a file or a Hub id. */
   source: string | readonly string[];
   /** A .txt, .jsonl or .parquet file, or `datasets/owner/name:file` on the Hub. */
@@ -60,6 +61,7 @@ export function evaluate(options: EvalOptions): Promise<EvalResult> {
     const { against } = options;
     const sources = [options.source ?? []].flat();
     if (sources.length === 0 || !options.text) throw usageError('Give at least one model, and a text with --text.');
+    if (options.force && options.report === undefined) throw usageError('Here --force applies to --report only.');
     const text = await openText(options.text, operation, operation.resources);
     const addresses = against === undefined ? sources : [against, ...sources];
     const plans: Omit<LayerRun, 'workspace'>[] = [];
@@ -78,6 +80,10 @@ export function evaluate(options: EvalOptions): Promise<EvalResult> {
     forwardThreads(needs, settings);
 
     const inputs = plans.flatMap((plan) => plan.inputs);
+    const writeReport =
+      options.report === undefined
+        ? undefined
+        : (await import('../report/prepare.ts')).prepareEvalReport(options, inputs, operation);
     const fingerprint = runFingerprint(inputs, tokens, [
       addresses,
       settings.context,
@@ -107,11 +113,10 @@ export function evaluate(options: EvalOptions): Promise<EvalResult> {
     const tallies: Tally[] = [];
     for (const group of original ? [runs] : runs.map((run) => [run]))
       tallies.push(...(await tallyRuns(bench, group, (count) => advance(count * sum(group, shareOf), 'output'))));
-    workspace.discard();
 
     const base = original && tallies.shift();
     const scores = tallies.map((tally) => scoresOf(tally, base));
-    return {
+    const result = {
       ...(scores[0] as Scores),
       models: scores.map((own, index) => ({ source: sources[index] as string, ...own })),
       ...(base && { original: { source: against as string, ...scoresOf(base) } }),
@@ -120,5 +125,10 @@ export function evaluate(options: EvalOptions): Promise<EvalResult> {
       tokens: needs.chunks * scoredInChunk(settings.context),
       device: bench.device.backend.name,
     };
+    // The report's threads get the device's memory, and a report that fails leaves the layers to resume from.
+    await resources.disposeAsync();
+    await writeReport?.(result);
+    workspace.discard();
+    return result;
   });
 }

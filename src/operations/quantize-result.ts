@@ -14,6 +14,8 @@ export interface TensorReport {
   bytes: number;
   /** RMS distance from the source, over the source's RMS. Absent until the tensor is written. */
   error?: number | undefined;
+  /** What its type is predicted to add to the KL divergence, in nats. Present when types were chosen for a size. */
+  predictedKl?: number;
 }
 
 export interface OutputReport {
@@ -27,6 +29,8 @@ export interface OutputReport {
   weights: number;
   /** Over the tensors' data, with fallbacks and unquantized tensors counted. */
   bitsPerWeight: number;
+  /** The KL divergence from the source that is predicted, in nats. Present when types were chosen for a size. */
+  predictedKl?: number;
   tensors: TensorReport[];
 }
 

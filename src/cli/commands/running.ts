@@ -24,7 +24,9 @@ export function addRunningCommands(program: Command): void {
     .description("measure models' perplexity, and their KL divergence from an original")
     .argument('<source...>', SOURCE)
     .requiredOption('--text <file>', TEXT)
-    .option('--against <original>', 'the model to measure KL divergence and top-1 agreement against');
+    .option('--against <original>', 'the model to measure KL divergence and top-1 agreement against')
+    .option('--report <file>', "write an HTML page of each model's types and errors, and of size against KL")
+    .option('--force', 'let the report replace a file that is not an earlier report');
   runs(withLimits(withNaming(withForward(evaluate, 'all'))), async () => ({
     run: (await import('../../operations/evaluate.ts')).evaluate,
     describe: (await texts()).describeEvaluation,
