@@ -88,12 +88,33 @@ function mixPairs(at: usize, gap: usize): void {
   v128.store(at + gap, f32x4.sub(a, b));
 }
 
+/** Multiplies a matrix from the left, in place, by Sylvester's Hadamard matrix. 4 divides its columns. */
+export function mixRows(values: usize, rows: usize, columns: usize): void {
+  const end = values + rows * columns * 4;
+  for (let gap = columns * 4; gap < rows * columns * 4; gap *= 2)
+    for (let start = values; start < end; start += gap * 2)
+      for (let at = start; at < start + gap; at += 16) mixPairs(at, gap);
+}
+
+/** Multiplies each column by its own factor. 4 divides their number. */
+export function scaleColumns(values: usize, rows: usize, columns: usize, factors: usize): void {
+  for (let row: usize = 0; row < rows; row++)
+    for (let at: usize = 0; at < columns * 4; at += 16, values += 16)
+      v128.store(values, f32x4.mul(v128.load(values), v128.load(factors + at)));
+}
+
+/** out = first + factor * second, for a count that 4 divides. */
+export function addScaled(out: usize, first: usize, second: usize, factor: f32, count: usize): void {
+  for (let at: usize = 0; at < count * 4; at += 16)
+    v128.store(out + at, mulAdd(v128.load(second + at), splat(factor), v128.load(first + at)));
+}
+
 /**
- * Multiplies each run of `size` values, in place, by a Hadamard matrix that is its own inverse: a Kronecker
- * power of the matrix of `mixFours` if `size` is a power of 4, and Sylvester's otherwise.
+ * Multiplies each run of `size` values, in place, by a Hadamard matrix that is its own inverse: Sylvester's, or unless
+ * that is asked for and if `size` is a power of 4, a Kronecker power of the matrix of `mixFours`.
  */
-export function rotateRuns(values: usize, count: u32, size: u32): void {
-  const byFours = ctz(size) % 2 === 0;
+export function rotateRuns(values: usize, count: u32, size: u32, isSylvester: bool): void {
+  const byFours = !isSylvester && ctz(size) % 2 === 0;
   const end = values + count * 4;
   const norm = splat(<f32>1 / sqrt(<f32>size));
   for (let at = values; at < end; at += 16) {

@@ -49,3 +49,13 @@ export function sumOf(values: usize, count: usize): f64 {
   for (; at < count * 4; at += 4) total += load<f32>(values + at);
   return total;
 }
+
+/** The sum of the products of two runs of floats, for a count that 8 divides. */
+export function dotOf(first: usize, second: usize, count: usize): f64 {
+  let total: f64 = 0;
+  for (let at: usize = 0; at < count * 4; at += 32) {
+    const low = f32x4.mul(v128.load(first + at), v128.load(second + at));
+    total += sumOfLanes(mulAdd(v128.load(first + at, 16), v128.load(second + at, 16), low));
+  }
+  return total;
+}

@@ -49,3 +49,16 @@ export function transposeItems(source: usize, rows: usize, columns: usize, itemB
   else if (itemBytes === 2) transposeAll<u16>(source, rows, columns, out);
   else transpose(source, columns, rows, columns, out, rows);
 }
+
+/** Copies a patch of floats whose width 4 divides. Widths are those of the matrices around it. */
+export function copyPatch(
+  source: usize,
+  sourceWidth: usize,
+  rows: usize,
+  columns: usize,
+  out: usize,
+  outWidth: usize,
+): void {
+  for (let row: usize = 0; row < rows; row++, source += sourceWidth * 4, out += outWidth * 4)
+    for (let at: usize = 0; at < columns * 4; at += 16) v128.store(out + at, v128.load(source + at));
+}

@@ -1,7 +1,7 @@
 // An f16 step, eight 6-bit scales plus 32 (2 bytes of high pairs, then 4 of low nibbles), and 256 codes.
 import { loadHalf } from '../half';
 import { fitSuperBlock } from '../search/fit-super-block';
-import { blockScale, field, roundToLevels, subScales } from '../search/grid';
+import { blockScale, field, Kept, roundToLevels, subScales } from '../search/grid';
 import { Levels } from '../search/sub-block';
 import { planOpenings } from '../search/trial';
 import { times } from './bits';
@@ -13,7 +13,7 @@ function fit(source: usize, stride: usize, importance: usize): void {
 }
 
 function round(source: usize, row: usize): void {
-  roundToLevels(source, row, 256, 32, 8);
+  roundToLevels(source, row, 256, 32, 8, Kept.Uneven);
 }
 
 function pack(row: usize, out: usize): void {

@@ -1,4 +1,5 @@
 // A byte e for the step 2^(e - 128), then 32 doubled E2M1 values: code j in the low nibble, j + 16 in the high one.
+import { isSteered, steerRow } from '../feedback/steer';
 import { nearestFloat } from '../groups/levels';
 import { codes } from '../search/grid';
 import { lookUp, maxOfLanes, ROUNDER, splat, spreadSum, square, zeros } from '../simd';
@@ -38,10 +39,25 @@ function signedLevels(source: usize, gain: v128): v128 {
   return v128.or(level, i32x4.shl(i32x4.shr_u(value, 31), 4));
 }
 
+let snappedStep: f32 = 0;
+let snappedBlock: usize = 0;
+
+/** Also puts the result in the block, whose plain rounding then finds the same level. */
+function snap(value: usize, column: usize, out: usize): void {
+  const level = f32x4.extract_lane(nearestLevel(splat(abs(load<f32>(value)) / snappedStep)), 0);
+  store<f32>(out, copysign(level * snappedStep, load<f32>(value)));
+  store<f32>(snappedBlock + column * 4, load<f32>(out));
+}
+
 export function encodeMXFP4(source: usize, rows: usize, columns: usize, _importance: usize, out: usize): void {
   for (const end = source + rows * columns * 4; source < end; out += 17) {
     const exponent = chooseExponent(source);
     const gain = f32x4.div(splat(1), stepOf(exponent));
+    if (isSteered) {
+      snappedStep = f32x4.extract_lane(stepOf(exponent), 0);
+      snappedBlock = source;
+      steerRow(snap, false);
+    }
     for (let at: usize = 0; at < 32; at += 16, source += 64) {
       const low = i16x8.narrow_i32x4_s(signedLevels(source, gain), signedLevels(source + 16, gain));
       const levels = i8x16.narrow_i16x8_u(

@@ -1,7 +1,18 @@
 // An f16 step, then a bit for each of 128 weights: set for the step, clear for its negative.
+import { isSteered, steerRow } from '../feedback/steer';
 import { loadHalf, toHalves } from '../half';
 import { signMask } from '../lattice/block';
 import { splat, spreadSum, zeros } from '../simd';
+
+let snappedBlock: usize = 0;
+
+function snap(value: usize, column: usize, out: usize): void {
+  const isSet = <u32>(load<f32>(value) >= 0);
+  const byte = snappedBlock + 2 + column / 8;
+  const bit = <u32>column % 8;
+  store<u8>(byte, (<u32>load<u8>(byte) & ~(1 << bit)) | (isSet << bit));
+  store<f32>(out, f32x4.extract_lane(loadHalf(snappedBlock), 0) * (<f32>isSet * 2 - 1));
+}
 
 export function encodeQ1_0(source: usize, rows: usize, columns: usize, _importance: usize, out: usize): void {
   for (const end = source + rows * columns * 4; source < end; out += 18) {
@@ -13,6 +24,8 @@ export function encodeQ1_0(source: usize, rows: usize, columns: usize, _importan
       store<u8>(out + at, ~(i32x4.bitmask(low) | (i32x4.bitmask(high) << 4)), 2);
     }
     v128.store16_lane(out, toHalves(f32x4.mul(spreadSum(sizes), splat(1.0 / 128))), 0);
+    snappedBlock = out;
+    if (isSteered) steerRow(snap, false);
   }
 }
 

@@ -1,7 +1,7 @@
 // An f16 step, then 32 signed bytes.
 import { loadHalf } from '../half';
 import { fitBlock } from '../search/fit-block';
-import { blockScale, field, roundToLevels } from '../search/grid';
+import { blockScale, field, Kept, roundToLevels } from '../search/grid';
 import { Levels } from '../search/sub-block';
 import { planOpenings } from '../search/trial';
 import { zeros } from '../simd';
@@ -13,7 +13,7 @@ function fit(source: usize, stride: usize, importance: usize): void {
 }
 
 function round(source: usize, row: usize): void {
-  roundToLevels(source, row, 32, 32, 8);
+  roundToLevels(source, row, 32, 32, 8, Kept.AllButLowest);
 }
 
 function pack(row: usize, out: usize): void {

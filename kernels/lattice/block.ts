@@ -83,6 +83,12 @@ export function levelsAt(index: i32): v128 {
   return signs === Signs.Shifted ? f32x4.add(levels, shiftOf(signsAt(index >> 3))) : levels;
 }
 
+/** What the four weights from `index` decode to. */
+export function decodedAt(index: i32, step: v128): v128 {
+  const values = f32x4.mul(step, levelsAt(index));
+  return signs === Signs.Shifted ? values : v128.xor(values, signMask(signsAt(index >> 3) >> (index & 4)));
+}
+
 export function decodeGridBlocks(
   source: usize,
   count: usize,
@@ -95,13 +101,7 @@ export function decodeGridBlocks(
     const scale = loadHalf(halfScale);
     for (let sub = 0, index = 0; index < 256; sub++) {
       const step = f32x4.mul(scale, splat(multipleOf(subScaleAt(sub))));
-      for (const stop = index + subSize; index < stop; index += 4, out += 16) {
-        const values = f32x4.mul(step, levelsAt(index));
-        v128.store(
-          out,
-          signs === Signs.Shifted ? values : v128.xor(values, signMask(signsAt(index >> 3) >> (index & 4))),
-        );
-      }
+      for (const stop = index + subSize; index < stop; index += 4, out += 16) v128.store(out, decodedAt(index, step));
     }
   }
 }

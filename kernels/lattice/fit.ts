@@ -1,8 +1,10 @@
 // The fit that all grid types share. Each sub-block is rounded once at a step guessed from its size, which
 // sizes the block's scale; then at whole sub-scales around its best step. The scale is refitted last.
-import { toHalves } from '../half';
+import { isSteered, steerRow } from '../feedback/steer';
+import { loadHalf, toHalves } from '../half';
 import { maxOfLanes, mulAdd, reciprocal, splat, spreadSum, square, zeros } from '../simd';
 import {
+  decodedAt,
   halfScale,
   levelsAt,
   multipleOf,
@@ -12,6 +14,7 @@ import {
   setPoint,
   setSigns,
   setSubScale,
+  shiftOf,
   signMask,
   signs,
   signsAt,
@@ -52,6 +55,12 @@ function evenOut(index: i32, bits: i32): i32 {
   return bits ^ flipped;
 }
 
+/** Takes the signs of the eight weights at `source`, whose sizes are in `values` from `index`. */
+function takeSigns(source: usize, index: i32): void {
+  const bits = i32x4.bitmask(v128.load(source)) | (i32x4.bitmask(v128.load(source, 16)) << 4);
+  setSigns(index >> 3, signs === Signs.Even ? evenOut(index, bits) : bits);
+}
+
 /** Returns the block's RMS. */
 function loadBlock(source: usize, importance: usize): v128 {
   let squares = zeros();
@@ -65,10 +74,7 @@ function loadBlock(source: usize, importance: usize): v128 {
     const say = f32x4.sqrt(f32x4.add(square(value), splat(100)));
     v128.store(weights + at, importance ? f32x4.mul(say, v128.load(importance + at)) : say);
   }
-  for (let index = 0; index < 256 && signs !== Signs.Shifted; index += 8) {
-    const bits = i32x4.bitmask(v128.load(source + index * 4)) | (i32x4.bitmask(v128.load(source + index * 4, 16)) << 4);
-    setSigns(index >> 3, signs === Signs.Even ? evenOut(index, bits) : bits);
-  }
+  for (let index = 0; index < 256 && signs !== Signs.Shifted; index += 8) takeSigns(source + index * 4, index);
   return size;
 }
 
@@ -225,6 +231,24 @@ function fitBlock(source: usize, importance: usize, turns: i32): void {
   v128.store(halfScale, toHalves(f32x4.mul(size, splat(scale))));
 }
 
+/** Rounds eight weights again, against the scales and the shift that the fit chose. */
+function snap(source: usize, column: usize, out: usize): void {
+  const index = <i32>column;
+  const isShifted = signs === Signs.Shifted;
+  const step = f32x4.mul(loadHalf(halfScale), splat(multipleOf(subScaleAt(index / subSize))));
+  for (let half = 0; half < 32; half += 16)
+    v128.store(values + index * 4 + half, isShifted ? v128.load(source + half) : f32x4.abs(v128.load(source + half)));
+  if (!isShifted) takeSigns(source, index);
+  const shift = isShifted ? shiftOf(signsAt(index >> 3)) : zeros();
+  for (let at = index; at < index + 8; at += groupSize)
+    setPoint(
+      at / groupSize,
+      nearestPoint(values + at * 4, weights + at * 4, reciprocal(step), shift, pointAt(at / groupSize)),
+    );
+  v128.store(out, decodedAt(index, step));
+  v128.store(out, decodedAt(index + 4, step), 16);
+}
+
 /** `level` is the RMS of the levels that ordinary weights take, and `span` the weights that share a shift. */
 export function encodeGridBlocks(
   source: usize,
@@ -243,6 +267,7 @@ export function encodeGridBlocks(
   for (let row: usize = 0; row < rows; row++) {
     for (let at: usize = 0; at < columns * 4; at += 1024, source += 1024, out += blockBytes) {
       fitBlock(source, importance ? importance + at : 0, turns);
+      if (isSteered) steerRow(snap, true);
       pack(out);
     }
   }

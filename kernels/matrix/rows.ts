@@ -55,14 +55,80 @@ export function add(_row: u32, count: u32, out: usize, x: usize, keeps: bool, fa
   }
 }
 
-export function normalize(_row: u32, count: u32, out: usize, x: usize, gain: usize, epsilon: f32, centres: bool): void {
+export function weigh(row: u32, count: u32, x: usize, factor: usize): void {
+  add(row, count, x, x, false, load<f32>(factor));
+}
+
+function meanOf(x: usize, count: u32): f32 {
   let total = zeros();
-  if (centres) for (let at: u32 = 0; at < count; at += 4) total = f32x4.add(total, read(x, at, count, 0));
-  const mean = <f32>(sumOfLanes(total) / count);
+  for (let at: u32 = 0; at < count; at += 4) total = f32x4.add(total, read(x, at, count, 0));
+  return <f32>(sumOfLanes(total) / count);
+}
+
+function dot(first: usize, second: usize, count: u32): f32 {
+  let total = zeros();
+  for (let at: u32 = 0; at < count; at += 4)
+    total = fused(read(first, at, count, 0), read(second, at, count, 0), total);
+  return <f32>sumOfLanes(total);
+}
+
+function normalizerOf(x: usize, count: u32, mean: f32, epsilon: f32): f32 {
   let energy = zeros();
   for (let at: u32 = 0; at < count; at += 4)
     energy = f32x4.add(energy, square(f32x4.sub(read(x, at, count, mean), splat(mean))));
-  const scale = splat(<f32>(1 / sqrt(sumOfLanes(energy) / count + epsilon)));
+  return <f32>(1 / sqrt(sumOfLanes(energy) / count + epsilon));
+}
+
+export function unnormalize(
+  row: u32,
+  count: u32,
+  gradient: usize,
+  x: usize,
+  gain: usize,
+  epsilon: f32,
+  centres: bool,
+): void {
+  times(row, count, gradient, gain, false);
+  const mean: f32 = centres ? meanOf(x, count) : 0;
+  const shift: f32 = centres ? meanOf(gradient, count) : 0;
+  const scale = normalizerOf(x, count, mean, epsilon);
+  const along = splat((mean * shift - dot(gradient, x, count) / <f32>count) * scale * scale);
+  for (let at: u32 = 0; at < count; at += 4) {
+    const across = fused(
+      f32x4.sub(v128.load(x + at * 4), splat(mean)),
+      along,
+      f32x4.sub(v128.load(gradient + at * 4), splat(shift)),
+    );
+    write(gradient, at, count, f32x4.mul(across, splat(scale)));
+  }
+}
+
+export function unsoftmax(_row: u32, count: u32, gradient: usize, weights: usize, scale: f32): void {
+  const mean = splat(dot(gradient, weights, count));
+  for (let at: u32 = 0; at < count; at += 4)
+    write(
+      gradient,
+      at,
+      count,
+      f32x4.mul(f32x4.sub(v128.load(gradient + at * 4), mean), f32x4.mul(v128.load(weights + at * 4), splat(scale))),
+    );
+}
+
+export function unactivate(_row: u32, count: u32, gradient: usize, input: usize, kind: u32): void {
+  const linear = splat(kind === 0 ? 1 : 1.5957691);
+  const cubic = splat(kind === 0 ? 0 : 0.0713548);
+  for (let at: u32 = 0; at < count; at += 4) {
+    const x = v128.load(input + at * 4);
+    const gate = sigmoid(f32x4.mul(x, fused(square(x), cubic, linear)));
+    const steepness = f32x4.mul(x, fused(f32x4.mul(square(x), splat(3)), cubic, linear));
+    const slope = f32x4.mul(gate, fused(steepness, f32x4.sub(splat(1), gate), splat(1)));
+    write(gradient, at, count, f32x4.mul(v128.load(gradient + at * 4), slope));
+  }
+}
+
+export function normalize(_row: u32, count: u32, out: usize, x: usize, gain: usize, epsilon: f32, centres: bool): void {
+  const mean: f32 = centres ? meanOf(x, count) : 0;
+  const scale = splat(normalizerOf(x, count, mean, epsilon));
   for (let at: u32 = 0; at < count; at += 4) {
     const centred = f32x4.sub(v128.load(x + at * 4), splat(mean));
     write(out, at, count, f32x4.mul(f32x4.mul(centred, scale), v128.load(gain + at * 4)));

@@ -1,7 +1,7 @@
 // The fit for 256 weights that are each -1, 0 or 1 times one f16 step.
 import { fromHalves, toHalves } from '../half';
 import { reciprocal, splat, spreadSum, zeros } from '../simd';
-import { codes, roundToLevels, setLevels } from './grid';
+import { codes, Kept, roundToLevels, setLevels } from './grid';
 
 /** Fills `codes` with 0 to 2, and returns the step's bits. A model that is ternary already comes through exactly. */
 export function fitTernary(source: usize): i32 {
@@ -23,7 +23,7 @@ export function fitTernary(source: usize): i32 {
   }
   const bits = toHalves(step);
   setLevels(0, fromHalves(bits), zeros(), 1);
-  roundToLevels(source, 0, 256, 256, 2);
+  roundToLevels(source, 0, 256, 256, 2, Kept.AllButHighest);
   for (let at = 0; at < 256; at += 16) v128.store(codes + at, i8x16.min_u(v128.load(codes + at), i8x16.splat(2)));
   return i32x4.extract_lane(bits, 0);
 }

@@ -1,12 +1,12 @@
 // Scores models on the second half of each chunk, as llama-perplexity does. No logits are kept.
 
 import type { Device } from '../compute/device.ts';
+import { allFinite, FloatFile } from '../compute/float-file.ts';
 import { type Matrix, rowsIn, runsOf } from '../compute/matrix.ts';
 import { SCORE_FLOATS } from '../compute/primitives.ts';
 import { Forward, VOCABULARY_PART } from '../models/forward/forward.ts';
 import type { Network } from '../models/forward/network.ts';
 import { range, sum } from '../runtime/sizes.ts';
-import { allFinite, FloatFile } from './float-file.ts';
 import { activationsPath, type LayerRun, notFinite } from './layer-run.ts';
 import type { Bench } from './open-device.ts';
 import { addPart, Tally } from './scores.ts';

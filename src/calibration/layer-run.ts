@@ -1,13 +1,13 @@
 // Takes all of a text through one layer before the next. Between layers its activations lie in a file.
 
 import { rmSync } from 'node:fs';
+import { FloatFile } from '../compute/float-file.ts';
 import { runsOf } from '../compute/matrix.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { Forward, type Watcher } from '../models/forward/forward.ts';
 import type { Block, Network } from '../models/forward/network.ts';
 import { BitpressError, modelError } from '../runtime/errors.ts';
 import { range } from '../runtime/sizes.ts';
-import { FloatFile } from './float-file.ts';
 import type { Bench } from './open-device.ts';
 import { spooled } from './spool.ts';
 import type { Workspace } from './workspace.ts';
@@ -46,7 +46,7 @@ export function notFinite({ name }: Network, where: string, { device }: Pick<Ben
   );
 }
 
-async function runLayer(
+export async function runLayer(
   bench: Bench,
   run: LayerRun,
   stored: Block,

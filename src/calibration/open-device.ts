@@ -50,11 +50,11 @@ const GPU_HEADROOM = 1.3;
 const TOKEN_BYTES = 1536;
 const PLANNING_BYTES = 96 * MiB;
 
-/** `scoring` is what a chunk takes after the layers, and the rest is held while they run. */
+/** `perChunk` is what a chunk takes in work other than a plain block's, and the rest is held beside either. */
 export function deviceNeeds(
   networks: Network[],
   tokens: Uint32Array,
-  { fixed = 0, wanted = 0, hostBytes = 0, scoring = 0 },
+  { fixed = 0, wanted = 0, hostBytes = 0, perChunk = 0 },
 ): DeviceNeeds {
   const most = (measure: (network: Network) => number) => Math.max(...networks.map(measure));
   const { context } = networks[0] as Network;
@@ -63,7 +63,7 @@ export function deviceNeeds(
     context,
     fixed: fixed + most((network) => blockMemory(network).fixed),
     perChunk: Math.max(
-      scoring,
+      perChunk,
       most((network) => blockMemory(network).perChunk),
     ),
     widest: most((network) => blockMemory(network).widest),
@@ -89,9 +89,14 @@ function divide(needs: DeviceNeeds, most: number, tokens: number, largestMatrix:
   return { chunksAtOnce, spare, capacity: fixed + chunksAtOnce * perChunk + spare };
 }
 
-/** Refuses a cap that one chunk at a time would break. */
-export const forwardThreads = ({ hostBytes, fixed, perChunk }: DeviceNeeds, limits: Limits) =>
-  threadsWithin(limits, { sharedBytes: hostBytes + 4 * (fixed + perChunk), tileBytes: DECODING_BYTES + SCRATCH_BYTES });
+/** With one chunk at a time. */
+export const leastMemory = ({ hostBytes, fixed, perChunk }: DeviceNeeds) => ({
+  sharedBytes: hostBytes + 4 * (fixed + perChunk),
+  tileBytes: DECODING_BYTES + SCRATCH_BYTES,
+});
+
+/** Refuses a cap that even that would break. */
+export const forwardThreads = (needs: DeviceNeeds, limits: Limits) => threadsWithin(limits, leastMemory(needs));
 
 export async function openDevice(
   needs: DeviceNeeds,

@@ -1,16 +1,16 @@
 // What a calibration's layer files become: llama.cpp's importance matrix, or a folder of Hessians.
 import * as fs from 'node:fs';
 import { join } from 'node:path';
+import { FloatFile } from '../compute/float-file.ts';
 import { layOutImatrix } from '../formats/imatrix.ts';
 import { listOf } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
 import { type Calibration, layerFileName } from './calibration.ts';
-import { FloatFile } from './float-file.ts';
 import { layOutStatistics } from './statistics.ts';
 import type { Workspace } from './workspace.ts';
 
 export const HESSIANS_INDEX = 'hessians.json';
-const HESSIANS_VERSION = 1;
+export const HESSIANS_VERSION = 1;
 
 /** Each input with the means to read its counts and sums. `pathOf` gives a layer's file. */
 function* storedInputs({ layers, isFull }: Calibration, pathOf: (layer: number) => string) {

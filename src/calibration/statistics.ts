@@ -1,19 +1,18 @@
 // One layer's sums over all tokens: of each input's squares, or of its products with every other (the Hessian).
 import { ftruncateSync } from 'node:fs';
 import type { Device } from '../compute/device.ts';
+import { allFinite, FloatFile } from '../compute/float-file.ts';
 import { columnsIn, type Matrix, rowsIn, runsOf, turned } from '../compute/matrix.ts';
 import { layOutSafetensors } from '../formats/safetensors.ts';
+import { triangle } from '../methods/hessian.ts';
 import type { Input } from '../models/forward/network.ts';
 import { range, sum } from '../runtime/sizes.ts';
-import { allFinite, FloatFile } from './float-file.ts';
 import type { LayerObserver } from './layer-run.ts';
 
 /** A Hessian's lower triangle is summed in bands of this many rows. Those that the device cannot hold stay in the file. */
 const BAND = 256;
 /** What an allocation may take beyond its floats. */
 const PADDING = 64;
-
-const triangle = (rows: number) => (rows * (rows + 1)) / 2;
 
 export function layOutStatistics(inputs: readonly Input[], isFull: boolean) {
   return layOutSafetensors(

@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { Journal } from '../engine/journal.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { type Context, notify } from '../runtime/events.ts';
+import { sum } from '../runtime/sizes.ts';
 import { VERSION } from '../runtime/version.ts';
 
 const JOURNAL = 'journal';
@@ -32,7 +33,7 @@ export class Workspace implements Disposable {
     if (earlier === fingerprint) return;
     if (earlier !== undefined)
       notify(context, `The model, the text or the options changed since ${label} was begun: starting again.`);
-    for (const name of fs.readdirSync(folder)) if (!name.startsWith(JOURNAL)) fs.rmSync(this.path(name));
+    this.clear();
     this.#journal.restart(fingerprint);
   }
 
@@ -51,6 +52,19 @@ export class Workspace implements Disposable {
       await file.datasync();
     }
     fs.writeFileSync(this.path(`${mark}.done`), '');
+  }
+
+  clear(): void {
+    for (const name of fs.readdirSync(this.folder)) if (!name.startsWith(JOURNAL)) fs.rmSync(this.path(name));
+  }
+
+  unmark(mark: string): void {
+    fs.rmSync(this.path(`${mark}.done`), { force: true });
+  }
+
+  /** What its files take. */
+  bytes(): number {
+    return sum(fs.readdirSync(this.folder), (name) => fs.statSync(this.path(name)).size);
   }
 
   /** For when the run is finished, or can never be. */

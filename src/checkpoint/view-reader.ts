@@ -4,6 +4,7 @@ import { byteLength, TYPES } from '../codecs/types.ts';
 import { roundUp } from '../runtime/sizes.ts';
 import { type StoredView, sizeOf, type View, type ViewKind, type ViewOf } from './view.ts';
 import { readCodes } from './views/codes.ts';
+import { readQuip } from './views/quip.ts';
 import { readCropped, readPicked, readStacked, readTransposed } from './views/rearranged.ts';
 import { readGathered, readLookedUp, readScaled } from './views/scaled.ts';
 
@@ -51,7 +52,15 @@ const READERS: { [Kind in ViewKind]: Read<Kind> } = {
   lowRank: readLowRank,
   async rotated(reader, { of, size }, start, count, out) {
     await reader.read(of, start, count, out);
-    reader.kernels.exports.rotateRuns(out, count, size);
+    reader.kernels.exports.rotateRuns(out, count, size, 0);
+  },
+  quip: readQuip,
+  async byColumns(reader, { of, factors, divides, columns }, start, count, out) {
+    await reader.read(of, start, count, out);
+    const address = await reader.load(factors, 0, columns);
+    const values = reader.kernels.floats(address, columns);
+    if (divides) values.set(values.map((value) => 1 / value));
+    reader.kernels.exports.scaleColumns(out, count / columns, columns, address);
   },
   async negatedExp(reader, { of }, start, count, out) {
     await reader.read(of, start, count, out);

@@ -38,6 +38,10 @@ interface Variants {
   lowRank: { of: View; up: View; down: View; factor: number };
   /** Runs of `size` values times a Hadamard matrix. */
   rotated: { of: View; size: number };
+  /** QuIP#'s codes, rotated back on both sides. */
+  quip: { of: StoredView; bits: number; residualScale: number };
+  /** Each column times its factor, or over it. */
+  byColumns: { of: View; factors: View; divides: boolean };
   negatedExp: { of: View };
   rounded: { of: View; type: FloatType };
 }
@@ -134,7 +138,7 @@ export function originsOf(view: View): StoredView[] {
   return [...viewsIn(view)].filter((part) => part.kind === 'stored');
 }
 
-/** Any band of a transposed matrix takes a pass over all of it, so such views are best read in few pieces. */
-export function hasTransposed(view: View): boolean {
-  return viewsIn(view).some(({ kind }) => kind === 'transposed');
+/** Any band of a transposed or QuIP# matrix takes a pass over all of it, so such views are best read in few pieces. */
+export function readsWhole(view: View): boolean {
+  return viewsIn(view).some(({ kind }) => kind === 'transposed' || kind === 'quip');
 }

@@ -1,4 +1,5 @@
-import { isTypeName, TYPES } from '../codecs/types.ts';
+import { isQuantized, isTypeName, TYPES } from '../codecs/types.ts';
+import { steeredLimit } from '../encoders/steered.ts';
 import type { Operation } from '../operations/operation.ts';
 import { distances, mismatches, type TensorDistance } from './distances.ts';
 import { type Fault, rowsText } from './fault.ts';
@@ -9,8 +10,12 @@ const FLOAT_LIMIT = 0.005;
 /** One-bit codes reach about 0.6, zeros 1, and unrelated values 1.4. */
 const PACKED_LIMIT = 0.9;
 
-const limitOf = ({ type, isOpaque }: Comparable) =>
-  isOpaque ? 0 : Math.max(FLOAT_LIMIT, (isTypeName(type) ? TYPES[type].errorLimit : undefined) ?? PACKED_LIMIT);
+function limitFor({ type, isOpaque }: Comparable, hasFeedback: boolean): number {
+  if (isOpaque) return 0;
+  if (!isTypeName(type)) return PACKED_LIMIT;
+  const limit = Math.max(FLOAT_LIMIT, TYPES[type].errorLimit ?? PACKED_LIMIT);
+  return hasFeedback && isQuantized(type) ? steeredLimit(limit) : limit;
+}
 
 /** What a save may drop and lose nothing: a tied head's copy, and buffers that the loader makes again. */
 const DISPENSABLE = /(^|\.)(lm_head|output)\.weight$|\.(inv_freq|position_ids|masked_bias|attn\.bias)$/;
@@ -25,6 +30,7 @@ export async function againstOriginal(
   const sides = await openPair(source, original, operation);
   const { onlyInB: missing, reshaped } = mismatches(...sides);
   const measured = await distances(...sides, threads, operation);
+  const limitOf = (tensor: Comparable) => limitFor(tensor, sides[0].hasFeedback);
   const percent = (share: number) => `${(100 * share).toPrecision(3)}%`;
   const faults: Fault[] = [
     ...missing

@@ -9,10 +9,12 @@ import { decodeValue, stringAt } from '../formats/gguf/values.ts';
 import type { StoredTensor } from '../formats/stored-tensor.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { findPlace } from '../io/place.ts';
+import { isFoldKey, withFolds } from '../models/folds.ts';
 import type { Operation } from '../operations/operation.ts';
 import { readComponent } from '../sources/component.ts';
 import { openSource } from '../sources/source.ts';
 import { isFloat8, numbersOf } from '../sources/weight.ts';
+import { FEEDBACK_KEY } from '../targets/gguf/importance.ts';
 import { ggufSourceOf } from '../targets/gguf/source.ts';
 
 export interface Comparable {
@@ -30,6 +32,8 @@ export interface Side {
   tensors: Map<string, Comparable>;
   metadata: Map<string, unknown>;
   inputs: InputFile[];
+  /** It says that it was rounded with error feedback. */
+  hasFeedback: boolean;
 }
 
 function comparable(tensor: StoredTensor): Comparable {
@@ -82,7 +86,13 @@ async function openSide(address: string, operation: Operation) {
   }
   const bare = new Map(listed.map((tensor) => [tensor.name.replace(NESTING, ''), tensor]));
   const tensors = bare.size === listed.length ? bare : new Map(listed.map((tensor) => [tensor.name, tensor]));
-  return { tensors, metadata, inputs: [...place.folder.opened.values()], gguf };
+  return {
+    tensors,
+    metadata,
+    inputs: [...place.folder.opened.values()],
+    gguf,
+    hasFeedback: metadata.has(FEEDBACK_KEY),
+  };
 }
 
 /** A checkpoint with the names and the order of values that it has as `gguf`: as its text model, or as its projector. */
@@ -96,14 +106,27 @@ async function asGguf(address: string, gguf: Checkpoint, operation: Operation): 
     tensors: new Map(tensors.map(({ name, shape, view, floatType }) => [name, { name, shape, view, type: floatType }])),
     metadata: decoded(metadata),
     inputs: source.inputs(),
+    hasFeedback: false,
+  };
+}
+
+/** Gives a side the scales that were folded into the other, so that their values can be compared. */
+function withFoldsOf(other: Checkpoint | undefined, side: Side): Side {
+  const folds = new Map([...(other?.metadata ?? [])].filter(([key]) => isFoldKey(key)));
+  if (folds.size === 0 || side.metadata.keys().some(isFoldKey)) return side;
+  return {
+    ...side,
+    tensors: new Map(
+      [...side.tensors].map(([key, tensor]) => [key, tensor.isOpaque ? tensor : withFolds(tensor, folds)]),
+    ),
   };
 }
 
 export async function openPair(first: string, second: string, operation: Operation): Promise<[Side, Side]> {
   const [a, b] = [await openSide(first, operation), await openSide(second, operation)];
   const gguf = a.gguf ?? b.gguf;
-  if (!gguf || (a.gguf && b.gguf)) return [a, b];
-  const converted = await asGguf(a.gguf ? second : first, gguf, operation);
+  if (!gguf || (a.gguf && b.gguf)) return [withFoldsOf(b.gguf, a), withFoldsOf(a.gguf, b)];
+  const converted = withFoldsOf(gguf, await asGguf(a.gguf ? second : first, gguf, operation));
   // Across formats, only the keys that both have can be held against each other.
   const own = a.gguf ? a : b;
   for (const { metadata } of [own, converted])

@@ -38,18 +38,22 @@ export async function startProgress(): Promise<Progress> {
     ? (await import('log-update')).createLogUpdate(process.stderr, { showCursor: true })
     : undefined;
   let shownAt = performance.now();
+  const say = (text: string) => {
+    redraw?.clear();
+    console.error(printable(text));
+  };
   return {
     update(event) {
+      const { tensor, frobError, proxyError } = event;
+      if (frobError !== undefined)
+        say(`${tensor}: frob error ${frobError.toPrecision(4)}, proxy error ${proxyError?.toPrecision(4)}`);
       const isDue = performance.now() - shownAt >= (redraw ? REDRAW_MS : PLAIN_LINE_MS);
       if (!isDue && event.done < event.total) return;
       shownAt = performance.now();
       if (redraw) redraw(bar(event));
       else console.error(status(event));
     },
-    say(text) {
-      redraw?.clear();
-      console.error(printable(text));
-    },
+    say,
     [Symbol.dispose]: () => redraw?.clear(),
   };
 }

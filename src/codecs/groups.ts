@@ -26,7 +26,8 @@ function effortFor({ kind, bits }: WholeNumbers | SmallFloat): [number, number] 
 
 export class GroupCodec {
   readonly #kernels: Kernels;
-  readonly #levels: number;
+  /** The address of the kernels' description of the levels. */
+  readonly levels: number;
   /** bfloat16 and float32 hold any weight as it is, and a scale would only push it out of range. */
   readonly #isWide: boolean;
   readonly #bits: number;
@@ -48,14 +49,14 @@ export class GroupCodec {
     );
     floats[11] = REACH[format.bits] ?? 1e6;
     this.#kernels = kernels;
-    this.#levels = kernels.store(description);
+    this.levels = kernels.store(description);
     this.#isWide = format.kind === 'float' && format.bias === 127;
     this.#bits = format.bits;
   }
 
   fit(source: number, groups: number, size: number, scales: number, offsets: number): void {
     if (!this.#isWide) {
-      this.#kernels.exports.fitGroups(source, groups, size, this.#levels, scales, offsets);
+      this.#kernels.exports.fitGroups(source, groups, size, this.levels, scales, offsets);
       return;
     }
     this.#kernels.floats(scales, groups).fill(1);
@@ -64,7 +65,7 @@ export class GroupCodec {
 
   /** Writes a 32-bit code for each weight. */
   round(source: number, groups: number, size: number, scales: number, offsets: number, codes: number): void {
-    this.#kernels.exports.roundGroups(source, groups, size, this.#levels, scales, offsets, codes);
+    this.#kernels.exports.roundGroups(source, groups, size, this.levels, scales, offsets, codes);
     if (this.#bits < 32 || !this.#isWide) return;
     // float32 has no bits to drop, so its codes are the scaled weights themselves.
     const [values, factors] = [this.#kernels.floats(source, groups * size), this.#kernels.floats(scales, groups)];

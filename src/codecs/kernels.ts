@@ -8,6 +8,21 @@ export type DecodeKernel = (source: number, count: number, out: number) => void;
 /** The other exports of kernels/index.ts, where their parameters are described. */
 type Routine =
   | 'addProduct'
+  | 'addQuipRow'
+  | 'addScaled'
+  | 'beginSteering'
+  | 'copyPatch'
+  | 'dotOf'
+  | 'endSteering'
+  | 'invertFactor'
+  | 'mixRows'
+  | 'packQuip'
+  | 'reorderColumns'
+  | 'scaleColumns'
+  | 'steerGroups'
+  | 'steerQuip'
+  | 'tuneQuip'
+  | 'useQuip'
   | 'codesToFloats'
   | 'compare'
   | 'findAllSet'
@@ -22,6 +37,7 @@ type Routine =
   | 'packLowNibbleFirst'
   | 'rotateRuns'
   | 'roundGroups'
+  | 'roundQuip'
   | 'scaleRuns'
   | 'sumOf'
   | 'transpose'
@@ -96,6 +112,13 @@ export class Kernels {
 
   integers(address: number, count: number): Int32Array {
     return new Int32Array(this.exports.memory.buffer, address, count);
+  }
+
+  /** A new buffer of floats that are 0. */
+  zeros(count: number): number {
+    const address = this.allocate(count * 4);
+    this.floats(address, count).fill(0);
+    return address;
   }
 
   /** Copies an array into a new buffer, and returns its address. */

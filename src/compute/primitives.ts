@@ -16,6 +16,8 @@ export interface RowPrimitives {
   add: [matrices: [out: Matrix, x: Matrix], numbers: [keeps: number, factor: number]];
   /** out = x * x if `squares`, or else out * x. */
   times: [matrices: [out: Matrix, x: Matrix], numbers: [squares: number]];
+  /** Multiplies each row by the first number in its row of `factors`. */
+  weigh: [matrices: [x: Matrix, factors: Matrix], numbers: []];
   /** An RMS norm, or a layer norm if it `centres`. */
   normalize: [matrices: [out: Matrix, x: Matrix, gain: Matrix], numbers: [epsilon: number, centres: number]];
   /** Turns `pairs` pairs in each head. `turns` holds a cosine and a sine for each. */
@@ -24,6 +26,10 @@ export interface RowPrimitives {
   softmax: [matrices: [scores: Matrix], numbers: [scale: number, queries: number, window: number]];
   /** `cap` is limit * tanh(x / limit). */
   activate: [matrices: [x: Matrix], numbers: [kind: number, limit: number]];
+  /** Each of these three turns the gradient of a primitive's result into that of its input, in place. */
+  unnormalize: [matrices: [gradient: Matrix, x: Matrix, gain: Matrix], numbers: [epsilon: number, centres: number]];
+  unactivate: [matrices: [gradient: Matrix, x: Matrix], numbers: [kind: number]];
+  unsoftmax: [matrices: [gradient: Matrix, weights: Matrix], numbers: [scale: number]];
   /** Copies the row of a table that each pick names. The table is given as its first row. */
   gather: [matrices: [out: Matrix, picks: Matrix, table: Matrix], numbers: []];
   /** Adds each row, times its pick's second number, to the row of the table that the pick names. */

@@ -22,6 +22,7 @@ export const blocks: EncodingKind<BlockEncoding> = {
   parts: ({ type }, { rows, columns }) => [{ bytes: byteLength(type, rows * columns) }],
   rowMultiple: ({ type }) => (isQuantized(type) ? 4 : 1),
   takesWhole: () => false,
+  steering: ({ type, copies }) => (isQuantized(type) && !copies ? { rotation: 0 } : undefined),
   extraMemory: () => 0,
   tolerance: ({ type, importance }) => ({
     // A grid type has so few bits that serving the important columns can cost the others more than their size.
@@ -32,6 +33,10 @@ export const blocks: EncodingKind<BlockEncoding> = {
   create({ type, copies, importance }, { reader, shape: { columns }, firstRow, stripRows, parts }) {
     const { kernels } = reader;
     const decoded = copies ? 0 : kernels.allocate(stripRows * columns * 4);
+    const [encode, decode] = [
+      kernels.exports[`encode${type}`] as EncodeKernel,
+      kernels.exports[`decode${type}`] as DecodeKernel,
+    ];
     let weights = importance ? kernels.allocate(columns * 4) : 0;
     return {
       async prepare() {
@@ -50,8 +55,30 @@ export const blocks: EncodingKind<BlockEncoding> = {
           kernels.copy(raw, bytes, out);
           return hasKernels(type) ? floats : undefined;
         }
-        (kernels.exports[`encode${type}`] as EncodeKernel)(floats, rows, columns, weights, out);
-        (kernels.exports[`decode${type}`] as DecodeKernel)(out, rows * columns, decoded);
+        encode(floats, rows, columns, weights, out);
+        decode(out, rows * columns, decoded);
+        return decoded;
+      },
+      async encodeSteered({ rows, floats }, solve) {
+        using _ = kernels.scope();
+        const { blockSize, blockBytes } = TYPES[type];
+        const [rowBytes, packed] = [byteLength(type, columns), kernels.allocate(rows * blockBytes)];
+        const out = (parts[0] as PartWriter).next(rows * rowBytes);
+        kernels.copy(floats, rows * columns * 4, decoded);
+        await solve(decoded, {
+          blockSize,
+          round({ values, first, importance }) {
+            conditionImportance(kernels.floats(importance, blockSize));
+            encode(values, rows, blockSize, importance, packed);
+            const [memory, start] = [
+              kernels.bytes(0, Math.max(packed + rows * blockBytes, out + rows * rowBytes)),
+              out + byteLength(type, first),
+            ];
+            for (let row = 0; row < rows; row++)
+              memory.copyWithin(start + row * rowBytes, packed + row * blockBytes, packed + (row + 1) * blockBytes);
+          },
+        });
+        decode(out, rows * columns, decoded);
         return decoded;
       },
     };

@@ -1,5 +1,6 @@
 // What the engine asks of a number format: the shape of its parts, and strips of rows turned into them.
 import type { ViewReader } from '../checkpoint/view-reader.ts';
+import type { Rounder } from '../methods/feedback.ts';
 
 export interface Shape {
   rows: number;
@@ -9,7 +10,7 @@ export interface Shape {
 /** One of the arrays that a tensor is stored as. Its bytes follow the rows, evenly. */
 export interface Part {
   bytes: number;
-  /** It does not follow the rows, and is written in one piece. */
+  /** It does not follow the rows, and the first tile writes it in one piece. */
   isShared?: boolean | undefined;
   /** Set if the part is stored transposed: the size of one of its items. */
   transposedItemBytes?: number | undefined;
@@ -34,7 +35,22 @@ export interface Encoder {
   /** Runs before the first strip. Only an encoding that takes whole tensors may walk the strips here. */
   prepare?(strips: () => AsyncIterable<Strip>): Promise<void>;
   /** Returns the address of the strip as it decodes from the written bytes, unless it holds no floats. */
-  encode(strip: Strip): number | undefined;
+  encode(strip: Strip): number | undefined | Promise<number>;
+  /** The same, with error feedback. */
+  encodeSteered?(strip: Strip, solve: Solve): Promise<number>;
+  /** Sums over the strips so far, which add up over tiles. */
+  readonly measures?: Measures;
+}
+
+export type Measures = Record<string, number>;
+
+/** Replaces a strip's values, in the basis that the encoding rounds in, by what `rounder` makes of them. */
+export type Solve = (values: number, rounder: Rounder) => Promise<void>;
+
+/** What error feedback must know of an encoding before it factorizes. */
+export interface Steering {
+  /** The rows are rounded after `rotateRuns` of this size, or 0. */
+  rotation: number;
 }
 
 export interface EncoderSetup {
@@ -63,6 +79,10 @@ export interface EncodingKind<Encoding> {
   rowMultiple(encoding: Encoding, shape: Shape): number;
   /** Whether rows depend on each other, so that the tensor must be one tile. */
   takesWhole(encoding: Encoding): boolean;
+  /** Set if tiles and strips must have this many rows, where the tensor has them. */
+  tallRows?(encoding: Encoding, shape: Shape): number;
+  /** Undefined if feedback cannot round it. */
+  steering?(encoding: Encoding, shape: Shape): Steering | undefined;
   /** What a thread holds for it, beyond a few strips. */
   extraMemory(encoding: Encoding, shape: Shape): number;
   tolerance(encoding: Encoding, shape: Shape): Tolerance;

@@ -5,7 +5,7 @@ import type { InputFile } from '../io/input-file.ts';
 import { LocalFile } from '../io/local-file.ts';
 import { BitpressError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
-import { type Limits, threadsWithin } from '../runtime/memory.ts';
+import { type Limits, memoryFor, type Needs, threadsWithin } from '../runtime/memory.ts';
 import { sum } from '../runtime/sizes.ts';
 import { Draft, draftFolder } from './draft.ts';
 import { Filler, type PendingTile, pendingTiles, weightsIn } from './fill.ts';
@@ -15,6 +15,7 @@ import { runPass } from './pass.ts';
 import type { OutputPlan } from './plan.ts';
 import type { NamedTrial } from './run-trial.ts';
 import { bytesIn, spansOf } from './spans.ts';
+import { Staging } from './staging.ts';
 import { streamedInputs, streamMemory } from './streams.ts';
 import { type StartRunner, startRunner } from './tile-runner.ts';
 import { tileMemory, tilesOf, type Work, workInSourceOrder } from './tiles.ts';
@@ -23,9 +24,14 @@ export interface JobSettings extends Limits {
   force: boolean;
   /** What planning left in memory, beyond the plans themselves. */
   planningBytes: number;
+  /** The least that the plans' stages hold. */
+  stageMemory?: Needs | undefined;
   /** What runs the tiles. Default: this machine's threads. */
   startRunner?: StartRunner | undefined;
 }
+
+/** A tile with feedback takes about this many times as long as a plain one. */
+const STAGED_COST = 16;
 
 /** Plans that have passed every check that needs no writing. */
 export class Job {
@@ -34,6 +40,7 @@ export class Job {
   readonly #inputs: ReadonlyMap<string, InputFile>;
   readonly #works: readonly Work[];
   readonly #force: boolean;
+  readonly #heldBytes: number;
   readonly #startRunner: StartRunner;
 
   constructor(outputs: readonly OutputPlan[], inputs: readonly InputFile[], settings: JobSettings) {
@@ -44,10 +51,16 @@ export class Job {
     this.#force = settings.force;
     this.#startRunner = settings.startRunner ?? startRunner;
     const streaming = streamMemory(this.#works, this.#inputs);
-    this.threads = threadsWithin(settings, {
+    const needs = {
       sharedBytes: settings.planningBytes + streaming.shared,
       tileBytes: tileMemory(this.#works) + streaming.perTile,
+    };
+    const stages = settings.stageMemory ?? { sharedBytes: 0, tileBytes: 0 };
+    this.threads = threadsWithin(settings, {
+      sharedBytes: needs.sharedBytes + stages.sharedBytes,
+      tileBytes: needs.tileBytes + stages.tileBytes,
     });
+    this.#heldBytes = memoryFor(this.threads, needs) - memoryFor(0, { sharedBytes: 0, tileBytes: 0 });
   }
 
   /** For use before slow measuring. An output that has been begun is judged when it is resumed. */
@@ -77,16 +90,27 @@ export class Job {
     for (const work of this.#works)
       for (const { output, index } of work.sinks) (workOf[output] as Work[])[index] = work;
     const tilesAt = (output: number, tensor: number) => tilesOf(workOf[output]?.[tensor] as Work);
+    const fingerprints = this.outputs.map((plan) => fingerprintOf(plan, this.#inputs));
     for (const [output, draft] of drafts.entries()) {
-      await draft.recover(fingerprintOf(draft.plan, this.#inputs), (tensor) => tilesAt(output, tensor), context);
+      await draft.recover(fingerprints[output] as string, (tensor) => tilesAt(output, tensor), context);
     }
     const pending = pendingTiles(this.#works, drafts);
     this.#prepare(drafts, pending, context);
 
     try {
-      const weights = sum(pending, (tile) => weightsIn(tile) * tile.sinks.length);
+      const weights = sum(
+        pending,
+        (tile) => weightsIn(tile) * (tile.work.stagedRows ? STAGED_COST : tile.sinks.length),
+      );
       await using runner = await this.#startRunner(weights, this.threads, this.#inputs.values());
-      await new Filler(drafts, streamedInputs(this.#works, this.#inputs), runner, context).fill(this.#works, pending);
+      await new Filler(drafts, streamedInputs(this.#works, this.#inputs), runner, context).fill(
+        this.#works.filter(({ stagedRows }) => !stagedRows),
+        pending.filter(({ work }) => !work.stagedRows),
+      );
+      for (const [output, draft] of drafts.entries()) {
+        const settings = { draft, works: workOf[output] as Work[], fingerprint: fingerprints[output] as string };
+        await draft.plan.stages?.(new Staging({ ...settings, runner, heldBytes: this.#heldBytes, context }));
+      }
       this.#requireUnchangedInputs();
     } catch (error) {
       // A fault in the model would only be met again, so there is nothing to resume.

@@ -110,7 +110,7 @@ export class Journal {
         'REPLACE INTO tiles VALUES (:tensor, :firstRow, :checksum, :energy, :error)',
       );
       const addPage = this.#database.prepare('REPLACE INTO pages VALUES (:location, :page, :checksum)');
-      for (const tile of tiles) addTile.run({ ...tile });
+      for (const { measures: _, ...tile } of tiles) addTile.run({ ...tile });
       for (const page of pages) addPage.run({ ...page });
       for (const location of verified) this.#database.prepare('REPLACE INTO verified VALUES (?)').run(location);
     });

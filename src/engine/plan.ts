@@ -1,6 +1,7 @@
 // What a target hands to the engine: every byte's place, known before one weight is encoded.
 import type { View } from '../checkpoint/view.ts';
 import type { Encoding } from '../encoders/index.ts';
+import type { Staging } from './staging.ts';
 
 export interface Place {
   /** Index into the output's files. */
@@ -19,6 +20,8 @@ export interface PlannedTensor {
   matrixRows?: number | undefined;
   /** The type that was wanted, when the tensor's width ruled it out. */
   fallbackFrom?: string | undefined;
+  /** What its encoding is expected to add to the KL divergence, where that was measured. */
+  predictedKl?: number | undefined;
 }
 
 export interface PlannedFile {
@@ -39,4 +42,6 @@ export interface OutputPlan {
   /** Files of an earlier output in the same folder that a loader would take for part of this one. */
   obsolete: string[];
   tensors: PlannedTensor[];
+  /** Writes the tensors whose encodings are steered, once all the others are in. */
+  stages?: ((staging: Staging) => Promise<void>) | undefined;
 }

@@ -1,4 +1,4 @@
-import { hasTransposed, type View } from '../checkpoint/view.ts';
+import { readsWhole, type View } from '../checkpoint/view.ts';
 import type { ViewReader } from '../checkpoint/view-reader.ts';
 import type { Distance } from './tile-check.ts';
 import type { Tile } from './tiles.ts';
@@ -22,7 +22,7 @@ export async function runComparison(
 ): Promise<ComparisonResult> {
   const { kernels } = reader;
   const { columns } = view;
-  const height = [view, original].some(hasTransposed) ? rows : Math.ceil(STRIP_WEIGHTS / columns);
+  const height = [view, original].some(readsWhole) ? rows : Math.ceil(STRIP_WEIGHTS / columns);
   const result = { energy: 0, error: 0, largestGap: 0 };
   for (let row = 0; row < rows; row += height) {
     using _ = kernels.scope();

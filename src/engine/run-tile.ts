@@ -1,7 +1,7 @@
 import { closeSync, openSync } from 'node:fs';
 import type { View } from '../checkpoint/view.ts';
 import type { ViewReader } from '../checkpoint/view-reader.ts';
-import { largestRequest } from '../encoders/encoder.ts';
+import { largestRequest, type Measures } from '../encoders/encoder.ts';
 import { type Encoding, kindOf } from '../encoders/index.ts';
 import { SpanWriter } from './span-writer.ts';
 import { combineChecksums, type Span } from './spans.ts';
@@ -26,6 +26,7 @@ export interface TileTask extends Tile {
 /** What is known of one sink's bytes once they are written. */
 export interface TileResult extends Distance {
   checksum: number;
+  measures?: Measures | undefined;
 }
 
 /** Reads a tile once, and for each sink encodes it, decodes it again, compares, and writes it in place. */
@@ -63,15 +64,15 @@ export async function runTile(reader: ViewReader, task: TileTask): Promise<TileR
   for (const { encoder } of outlets) await encoder.prepare?.(walk);
   for await (const strip of walk()) {
     for (const outlet of outlets) {
-      const decoded = outlet.encoder.encode(strip);
+      const decoded = await outlet.encoder.encode(strip);
       if (decoded === undefined) continue;
       const { energy, error } = checkStrip(kernels, outlet.subject, strip, decoded);
       outlet.energy += energy;
       outlet.error += error;
     }
   }
-  return outlets.map(({ parts, energy, error }) => {
+  return outlets.map(({ parts, encoder: { measures }, energy, error }) => {
     for (const part of parts) part.flush();
-    return { checksum: combineChecksums(parts.map(({ checksums }) => checksums)), energy, error };
+    return { checksum: combineChecksums(parts.map(({ checksums }) => checksums)), energy, error, measures };
   });
 }

@@ -32,11 +32,9 @@ async function standardDeviation(reader: ViewReader, { view, candidates }: Trial
   return Math.sqrt(Math.max(0, squares - total ** 2 / sizeOf(view)) / (sizeOf(view) - 1));
 }
 
-/** The loss only grows from row to row, so most candidates that fail do so within a few strips. */
-async function passes(reader: ViewReader, task: TrialTask, encoding: Encoding, deviation: number): Promise<boolean> {
+/** An encoder of a whole view whose bytes go nowhere, and the strips to give it. */
+export async function dryEncoder(reader: ViewReader, view: View, encoding: Encoding) {
   const { kernels } = reader;
-  using _ = kernels.scope();
-  const { view, lossWeights, threshold } = task;
   const kind = kindOf(encoding);
   const { stripRows, walk } = stripsOf(reader, view, { firstRow: 0, rows: view.rows }, [encoding]);
   const parts = kind.parts(encoding, view).map((part) => {
@@ -45,6 +43,15 @@ async function passes(reader: ViewReader, task: TrialTask, encoding: Encoding, d
   });
   const encoder = kind.create(encoding, { reader, shape: view, firstRow: 0, stripRows, parts });
   await encoder.prepare?.(walk);
+  return { encoder, walk };
+}
+
+/** The loss only grows from row to row, so most candidates that fail do so within a few strips. */
+async function passes(reader: ViewReader, task: TrialTask, encoding: Encoding, deviation: number): Promise<boolean> {
+  const { kernels } = reader;
+  using _ = kernels.scope();
+  const { view, lossWeights, threshold } = task;
+  const { encoder, walk } = await dryEncoder(reader, view, encoding);
   let [totalRowError, worstRowError, worstGap] = [0, 0, 0];
   for await (const strip of walk()) {
     const decoded = encoder.encode(strip) as number;

@@ -18,8 +18,9 @@ export interface Span {
 export function spansOf({ view, encoding, places }: PlannedTensor, { firstRow, rows }: Tile): Span[] {
   return kindOf(encoding)
     .parts(encoding, view)
-    .map(({ bytes, transposedItemBytes: itemBytes }, part) => {
+    .map(({ bytes, isShared, transposedItemBytes: itemBytes }, part) => {
       const { offset } = places[part] as Place;
+      if (isShared) return { offset, bytes: firstRow === 0 ? bytes : 0, pieces: 1, stride: 0 };
       if (itemBytes) {
         const stride = view.rows * itemBytes;
         return {

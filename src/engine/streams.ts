@@ -1,4 +1,4 @@
-import { hasTransposed, originsOf, pickedRow, sizeOf, type View } from '../checkpoint/view.ts';
+import { originsOf, pickedRow, readsWhole, sizeOf, type View } from '../checkpoint/view.ts';
 import { byteLength } from '../codecs/types.ts';
 import type { InputFile } from '../io/input-file.ts';
 import { CHUNK_BYTES, CHUNKS_AHEAD, isStreamed, type StreamedFile } from '../io/streamed-file.ts';
@@ -74,7 +74,7 @@ export function streamMemory(
     for (const tile of tilesOf(work)) {
       const { location, start, end } = sourceSpan(work, tile);
       if (!streamed.has(location)) continue;
-      if (start === end && hasTransposed(work.view)) {
+      if (start === end && readsWhole(work.view)) {
         throw modelError(
           `Tensor ${work.sinks[0]?.tensor.name} must be transposed, and the limit for that while streaming is 128 MiB. Download the model first.`,
         );

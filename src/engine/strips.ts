@@ -1,4 +1,4 @@
-import { hasTransposed, type View } from '../checkpoint/view.ts';
+import { readsWhole, type View } from '../checkpoint/view.ts';
 import type { ViewReader } from '../checkpoint/view-reader.ts';
 import { byteLength, hasKernels } from '../codecs/types.ts';
 import type { Strip } from '../encoders/encoder.ts';
@@ -23,8 +23,12 @@ export function stripsOf(reader: ViewReader, view: View, tile: Tile, encodings: 
   const wanted = Math.floor(
     (isOpaque ? opaqueStrip(view.location) : view.kind === 'stored' ? STRIP_WEIGHTS : 4 * STRIP_WEIGHTS) / columns,
   );
-  const stripRows = Math.min(tile.rows, roundUp(Math.max(1, wanted), wanted >= 4 ? Math.max(4, multiple) : multiple));
-  const rowsAtOnce = hasTransposed(view) ? roundUp(Math.min(tile.rows, tileRows(view)), stripRows) : stripRows;
+  const tall = Math.max(...encodings.map((encoding) => kindOf(encoding).tallRows?.(encoding, view) ?? 0));
+  const stripRows = Math.min(
+    tile.rows,
+    tall || roundUp(Math.max(1, wanted), wanted >= 4 ? Math.max(4, multiple) : multiple),
+  );
+  const rowsAtOnce = readsWhole(view) ? roundUp(Math.min(tile.rows, tileRows(view)), stripRows) : stripRows;
   const floats = isOpaque ? 0 : kernels.allocate((rowsAtOnce + (multiple >= 4 ? 3 : 0)) * columns * 4);
   const raw = view.kind === 'stored' ? kernels.allocate(byteLength(view.type, stripRows * columns)) : 0;
 

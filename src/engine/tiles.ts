@@ -1,4 +1,4 @@
-import { hasTransposed, originsOf, type View, viewsIn } from '../checkpoint/view.ts';
+import { originsOf, readsWhole, type View, viewsIn } from '../checkpoint/view.ts';
 import { kindOf } from '../encoders/index.ts';
 import { modelError } from '../runtime/errors.ts';
 import { MiB, sum } from '../runtime/sizes.ts';
@@ -19,6 +19,8 @@ export interface Work {
   offset: number;
   matrixRows: number;
   isOneTile: boolean;
+  /** Set for a tensor that a stage writes: the rows in each of its tiles. */
+  stagedRows: number | undefined;
   sinks: { output: number; index: number; tensor: PlannedTensor }[];
 }
 
@@ -42,8 +44,17 @@ export function workInSourceOrder(outputs: readonly OutputPlan[]): Work[] {
         );
       }
       const { location = '', offset = 0 } = originsOf(view)[0] ?? {};
-      const work = { view, location, offset, matrixRows, isOneTile: kindOf(encoding).takesWhole(encoding), sinks: [] };
-      shared.getOrInsert(JSON.stringify(work), work).sinks.push({ output, index, tensor });
+      const kind = kindOf(encoding);
+      const work = {
+        view,
+        location,
+        offset,
+        matrixRows,
+        isOneTile: kind.takesWhole(encoding),
+        stagedRows: kind.tallRows?.(encoding, view),
+        sinks: [],
+      };
+      shared.getOrInsert(JSON.stringify([work, work.stagedRows && output]), work).sinks.push({ output, index, tensor });
     }
   }
   return [...shared.values()].sort((a, b) =>
@@ -55,8 +66,8 @@ export const tileRows = ({ columns }: View) =>
   Math.max(1, Math.floor(TILE_WEIGHTS / columns / ROW_MULTIPLE)) * ROW_MULTIPLE;
 
 /** Tiles depend on the shape alone, never on threads or memory, so any run can finish another's job. */
-export function* tilesOf({ view, matrixRows, isOneTile }: Work): Generator<Tile> {
-  const height = isOneTile ? view.rows : tileRows(view);
+export function* tilesOf({ view, matrixRows, isOneTile, stagedRows }: Work): Generator<Tile> {
+  const height = isOneTile ? view.rows : (stagedRows ?? tileRows(view));
   for (let top = 0; top < view.rows && view.columns > 0; top += matrixRows) {
     for (let row = 0; row < matrixRows; row += height) {
       yield { firstRow: top + row, rows: Math.min(height, matrixRows - row) };
@@ -68,7 +79,7 @@ export function* tilesOf({ view, matrixRows, isOneTile }: Work): Generator<Tile>
 export function tileMemory(works: readonly Work[]): number {
   const needs = works.map(({ view, sinks }) => {
     // Each layer of a view may hold a copy of what is read at once.
-    const reading = hasTransposed(view)
+    const reading = readsWhole(view)
       ? Math.min(3, [...viewsIn(view)].length - 1) * 4 * tileRows(view) * view.columns
       : 0;
     const writing = sum(

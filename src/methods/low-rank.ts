@@ -1,6 +1,7 @@
 import type { Kernels } from '../codecs/kernels.ts';
 import { roundFloats } from '../codecs/round-floats.ts';
 import type { FloatType } from '../codecs/types.ts';
+import { seededRandom } from '../runtime/random.ts';
 
 /** A large matrix's spectrum is nearly flat, so steps end once one takes off less than this share of what is left. */
 const LEAST_GAIN = 0.02;
@@ -55,12 +56,8 @@ export class LowRank {
   async fit(strips: () => AsyncIterable<{ floats: number; rows: number }>, steps: number): Promise<void> {
     const [kernels, size] = [this.#kernels, this.#rank * this.#columns];
     // Any fixed start will do, as long as it has no pattern.
-    let state = 1;
-    const noise = () => {
-      state = (state * 48271) % 2147483647;
-      return state / 2147483647 - 0.5;
-    };
-    kernels.floats(this.down, size).set(new Float32Array(size).map(noise));
+    const random = seededRandom(1);
+    kernels.floats(this.down, size).set(new Float32Array(size).map(() => random() - 0.5));
     const energy = (floats: number, count: number) => kernels.compare(floats, floats, count).energy;
     let [before, left] = [Number.POSITIVE_INFINITY, Number.MAX_VALUE];
     for (let step = 0; step <= steps && before - left > LEAST_GAIN * left; step++) {

@@ -76,7 +76,7 @@ export function evaluate(options: EvalOptions): Promise<EvalResult> {
     }
     const networks = plans.map(({ network }) => network);
     const { tokens } = plans[0] as LayerRun;
-    const needs = deviceNeeds(networks, tokens, { scoring: scoringMemory(networks, settings.context) });
+    const needs = deviceNeeds(networks, tokens, { perChunk: scoringMemory(networks, settings.context) });
     forwardThreads(needs, settings);
 
     const inputs = plans.flatMap((plan) => plan.inputs);

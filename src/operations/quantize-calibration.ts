@@ -1,6 +1,6 @@
 // The importance matrix that `quantize` makes by itself, for presets that are too coarse without one.
 import { basename } from 'node:path';
-import { type Calibration, gatherStatistics, openWorkspace, planCalibration } from '../calibration/calibration.ts';
+import { gatherStatistics, openWorkspace, planCalibration } from '../calibration/calibration.ts';
 import { imatrixEntries, writeImatrix } from '../calibration/outputs.ts';
 import { CALIBRATION_CHUNKS, checkForward } from '../calibration/settings.ts';
 import { openText } from '../calibration/text/chunks.ts';
@@ -10,7 +10,7 @@ import { readImatrix } from '../formats/imatrix.ts';
 import { LocalFile } from '../io/local-file.ts';
 import { notify } from '../runtime/events.ts';
 import type { Source } from '../sources/source.ts';
-import { type Importances, imatrixKeys, matchImatrix } from '../targets/gguf/importance.ts';
+import { type Importances, matchImatrix, neutralImportances, OWN_IMATRIX } from '../targets/gguf/importance.ts';
 import type { GgufSource } from '../targets/gguf/source.ts';
 import { checkLimits, type Operation } from './operation.ts';
 import type { QuantizeOptions } from './quantize-options.ts';
@@ -21,16 +21,6 @@ export interface OwnCalibration {
   run(): Promise<void>;
   /** Call when the outputs are whole. Until then the matrix is kept, so that a resumed job finds it. */
   discard(): void;
-}
-
-const FILE_NAME = 'imatrix.gguf';
-
-function neutralImportances(calibration: Calibration): Importances {
-  const entries = imatrixEntries(calibration);
-  return {
-    byTensor: new Map(entries.map(({ name }) => [name, { values: new Float32Array() }])),
-    metadata: imatrixKeys(FILE_NAME, entries.length, calibration.about),
-  };
 }
 
 /** `output` is the first file that needs it. */
@@ -55,12 +45,15 @@ export async function ownCalibration(
   notify(operation, `With no --imatrix, one is made from ${calibration.about.chunks} chunks of the built-in text.`);
   let workspace: Workspace | undefined;
   const own: OwnCalibration = {
-    importances: neutralImportances(calibration),
+    importances: neutralImportances(
+      imatrixEntries(calibration).map(({ name }) => name),
+      calibration.about,
+    ),
     async run() {
       const folder = draftFolder({ path: `${output} imatrix`, isFolder: false });
       workspace = operation.resources.use(openWorkspace(calibration, folder, basename(output), operation));
       await gatherStatistics(calibration, workspace, operation);
-      const file = source.include(new LocalFile(await writeImatrix(calibration, workspace), FILE_NAME));
+      const file = source.include(new LocalFile(await writeImatrix(calibration, workspace), OWN_IMATRIX));
       own.importances = await matchImatrix(await readImatrix(file), model, {}, operation);
     },
     discard: () => workspace?.discard(),

@@ -1,8 +1,11 @@
 import { statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { ForwardOptions } from '../calibration/settings.ts';
+import type { ReportOptions } from '../report/file.ts';
 import type { NoticeEvent, ProgressEvent } from '../runtime/events.ts';
+import type { BudgetOptions } from '../targets/budget/budget.ts';
 import type { GgufOptions } from '../targets/gguf/target.ts';
+import type { QuipOptions } from '../targets/quip/plan.ts';
 import type { SdnqOptions } from '../targets/sdnq/recipe.ts';
 import type { SourceOption, Watched, WriteOptions } from './operation.ts';
 import type { QuantizeResult } from './quantize-result.ts';
@@ -20,6 +23,9 @@ export interface QuantizeOptions
     WriteOptions,
     GgufOptions,
     SdnqOptions,
+    QuipOptions,
+    BudgetOptions,
+    ReportOptions,
     ForwardOptions,
     Watched<QuantizeEvent> {
   /** One or more targets, such as `q4_k_m`, `sdnq:uint4` or `hf:bf16`. The source is read once for all of them. */
@@ -28,6 +34,13 @@ export interface QuantizeOptions
   output?: string | undefined;
   /** A PEFT LoRA adapter to merge on the way: a folder or a Hub id. */
   lora?: string | undefined;
+  /**
+   * Round with error feedback. It learns from a text file, from a folder of saved Hessians, or with `true` from the
+   * built-in text. A budget, folded scales and QuIP# imply it.
+   */
+  calibrate?: boolean | string | undefined;
+  /** The share of each Hessian's diagonal to add to it. Default: chosen for each matrix. */
+  damping?: number | undefined;
   /** Plan the job and write nothing. */
   dryRun?: boolean | undefined;
   /** Have workers encode the tiles, through this Redis or Valkey server: `redis://[user:password@]host[:port][/database]`. */

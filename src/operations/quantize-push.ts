@@ -21,13 +21,17 @@ const RECIPE = [
   'includeWeights',
   'excludeWeights',
   'pruneLayers',
+  'foldScales',
+  'damping',
+  'tune',
+  'rescale',
 ] as const;
-const RECIPE_FILES = ['imatrix', 'config', 'tensorTypeFile', 'lora'] as const;
+const RECIPE_FILES = ['imatrix', 'config', 'tensorTypeFile', 'lora', 'calibrate'] as const;
 
 function recipeOf(target: string, options: QuantizeOptions): string {
   const settings = [
     ...RECIPE.map((name) => [name, options[name]]),
-    ...RECIPE_FILES.map((name) => [name, options[name] && basename(options[name])]),
+    ...RECIPE_FILES.map((name) => [name, typeof options[name] === 'string' ? basename(options[name]) : options[name]]),
   ];
   const stated = settings
     .filter(([, value]) => value !== undefined)
@@ -42,7 +46,7 @@ export function pushOutputs(
   operation: Operation,
 ) {
   const models = outputs.map(({ target, path, files, tensors }) => ({
-    path: /^(sdnq|hf):/.test(target) ? path : (files[0]?.path ?? path),
+    path: /^(sdnq|hf|quip):/.test(target) ? path : (files[0]?.path ?? path),
     source: publicName(options.source),
     recipe: recipeOf(target, options),
     errors: tensors,

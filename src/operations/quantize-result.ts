@@ -1,9 +1,10 @@
-import { kindOf } from '../encoders/index.ts';
+import type { Rounded } from '../calibration/feedback/stages.ts';
+import { dataBytes, kindOf } from '../encoders/index.ts';
 import type { OutputPlan } from '../engine/plan.ts';
 import type { PushReport } from '../publish/upload.ts';
 import { product, sum } from '../runtime/sizes.ts';
 
-export interface TensorReport {
+export interface TensorReport extends Rounded {
   name: string;
   /** Outermost axis first, as in PyTorch. */
   shape: number[];
@@ -45,12 +46,26 @@ export interface QuantizeResult {
   notices: string[];
 }
 
-export function reportOutput({ target, path, files, tensors: planned }: OutputPlan, errors?: number[]): OutputReport {
-  const tensors = planned.map(({ name, shape, view, encoding, fallbackFrom }, index) => {
-    const kind = kindOf(encoding);
-    const bytes = sum(kind.parts(encoding, view), (part) => part.bytes);
-    return { name, shape, type: kind.label(encoding), fallbackFrom, bytes, error: errors?.[index] };
-  });
+export function reportOutput(
+  { target, path, files, tensors: planned }: OutputPlan,
+  errors?: number[],
+  rounded: Record<number, Rounded> = {},
+): OutputReport {
+  const tensors = planned.map(
+    ({ name, shape, view, encoding, fallbackFrom, predictedKl }, index): TensorReport => ({
+      ...{
+        name,
+        shape,
+        type: kindOf(encoding).label(encoding),
+        fallbackFrom,
+        bytes: dataBytes({ encoding, view }),
+        error: errors?.[index],
+      },
+      ...(predictedKl !== undefined && { predictedKl }),
+      ...rounded[index],
+    }),
+  );
+  const isPredicted = tensors.some((tensor) => 'predictedKl' in tensor);
   const weights = sum(tensors, ({ shape }) => product(shape));
   return {
     target,
@@ -59,6 +74,7 @@ export function reportOutput({ target, path, files, tensors: planned }: OutputPl
     bytes: sum(files, ({ size }) => size),
     weights,
     bitsPerWeight: (8 * sum(tensors, ({ bytes }) => bytes)) / weights,
+    ...(isPredicted && { predictedKl: sum(tensors, ({ predictedKl = 0 }) => predictedKl) }),
     tensors,
   };
 }

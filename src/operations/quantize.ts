@@ -3,6 +3,7 @@ import type { OutputPlan } from '../engine/plan.ts';
 import { usageError } from '../runtime/errors.ts';
 import { KiB, sum } from '../runtime/sizes.ts';
 import { openSource, type Source } from '../sources/source.ts';
+import type { GgufSource } from '../targets/gguf/source.ts';
 import { targetsNamed } from '../targets/index.ts';
 import type { Planning } from '../targets/target.ts';
 import type { Operation } from './operation.ts';
@@ -56,17 +57,28 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
     );
     return calibration.importances;
   };
+  const calibrates =
+    options.calibrate ||
+    options.foldScales ||
+    (options.size ?? options.bpw) !== undefined ||
+    targets.some(({ needsCalibration }) => needsCalibration);
+  const calibrated = calibrates
+    ? new (await import('./quantize-feedback.ts')).CalibratedJob(source, options, context)
+    : undefined;
+  const calibrator = calibrated && ((model?: GgufSource) => calibrated.calibratorOf(model));
+  const inputs = () => [...new Set([...source.inputs(), ...(calibrated?.inputs() ?? [])])];
   const planJob = async (measure: Planning['measure']) => {
     const shared = <T>(make: (planning: Planning) => Promise<T>) =>
       made.getOrInsertComputed(make, () => make(planning)) as Promise<T>;
-    const planning: Planning = { source, context, pathFor, maxShardSize, measure, calibrate, shared };
+    const planning: Planning = { source, context, pathFor, maxShardSize, measure, calibrate, calibrator, shared };
     const plans: OutputPlan[] = [];
     for (const target of targets) plans.push(...(await target.plan(planning)));
-    return new Job(plans, source.inputs(), {
+    return new Job(plans, inputs(), {
       threads,
       memory,
       force: options.force ?? false,
       planningBytes: planningMemory(source, plans),
+      stageMemory: calibrated?.leastMemory(),
       startRunner,
     });
   };
@@ -76,12 +88,20 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
     needsMeasuring = true;
     return trials.map(() => 0);
   });
-  if (!calibration && (options.chunks ?? options.context ?? options.device) !== undefined)
+  if (!calibration && !calibrated && (options.chunks ?? options.context ?? options.device) !== undefined)
     throw usageError(
-      '--chunks, --context and --device apply only where bitpress calibrates: to Q2_K_S and the IQ1, IQ2 and IQ3 presets, without --imatrix.',
+      '--chunks, --context and --device apply only where bitpress calibrates: with --calibrate, or to Q2_K_S and the IQ1, IQ2 and IQ3 presets without --imatrix.',
     );
-  if (needsMeasuring || (calibration && !options.dryRun)) {
+  if (!calibrated && options.damping !== undefined) throw usageError('--damping applies to --calibrate only.');
+  if (options.calibrate && !calibrated?.wantsSurvey && !job.outputs.some(({ stages }) => stages))
+    throw usageError('--calibrate has nothing to round: no target quantizes a matrix that the text runs through.');
+  const writeReport =
+    options.report === undefined
+      ? undefined
+      : (await import('../report/prepare.ts')).prepareQuantizeReport(options, inputs(), job.outputs, context);
+  if (needsMeasuring || calibrated?.wantsSurvey || (calibration && !options.dryRun)) {
     const draft = job;
+    if (calibrated) calibrated.maySurvey = true;
     if (!options.dryRun) {
       draft.refuseFinishedOutputs();
       await calibration?.run();
@@ -93,7 +113,9 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
     model: source.name,
     written: errors !== undefined,
     threads: job.threads,
-    outputs: job.outputs.map((plan, index) => reportOutput(plan, errors?.[index])),
+    outputs: job.outputs.map((plan, index) =>
+      reportOutput(plan, errors?.[index], calibrated?.staged.get(plan)?.results),
+    ),
     notices: context.notices(),
   });
   options.onEvent?.({ type: 'plan', plan: report() });
@@ -101,10 +123,12 @@ async function planAndRun(options: QuantizeOptions, context: Operation): Promise
   if (options.dryRun) return report();
   let pushed: QuantizeResult['pushed'];
   const errors = await job.run(context, async (measured) => {
+    await writeReport?.(report(measured));
     if (publisher)
       pushed = await (await import('./quantize-push.ts')).pushOutputs(report(measured), options, publisher, context);
   });
   calibration?.discard();
+  calibrated?.discard();
   return { ...report(errors), ...(pushed && { pushed }) };
 }
 

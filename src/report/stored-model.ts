@@ -25,6 +25,7 @@ export interface StoredModel {
 
 /** What to call a packed weight's type. SDNQ has one for each module, and other methods one for the model. */
 function packedTypes({ config, configLocation, modules }: Component): (name: string) => string {
+  if (config.quip_params) return () => String(Object(config.quip_params).codebook);
   const settings = Object(config.quantization_config ?? Object(config.text_config).quantization_config);
   if (settings.quant_method !== 'sdnq')
     return () => [settings.quant_method ?? 'packed', settings.bits ?? []].flat().join('-');

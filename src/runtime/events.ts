@@ -17,6 +17,9 @@ export interface ProgressEvent {
   tensor: string;
   perSecond: number;
   secondsLeft: number;
+  /** Present when `tensor` is a QuIP# module that has just been written. */
+  frobError?: number;
+  proxyError?: number;
 }
 
 /** What every layer of a job is handed: the way to report, and the way to be stopped. */

@@ -9,7 +9,7 @@ export function progressMeter(
 ) {
   const startedAt = performance.now();
   let done = earlier;
-  return (amount: number, tensor: string): void => {
+  return (amount: number, tensor: string, extra: Partial<ProgressEvent> = {}): void => {
     done += amount;
     // Fractions may not add up exactly.
     if (total - done < 1e-6) done = total;
@@ -21,6 +21,7 @@ export function progressMeter(
       total,
       tensor,
       perSecond,
+      ...extra,
       secondsLeft: (total - done) / perSecond,
     });
   };

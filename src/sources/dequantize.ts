@@ -10,6 +10,7 @@ import { compressedTensors } from './quantized/compressed-tensors.ts';
 import { fp8 } from './quantized/fp8.ts';
 import { awq, gptq } from './quantized/gptq.ts';
 import { mxfp4 } from './quantized/mxfp4.ts';
+import { quip } from './quantized/quip.ts';
 import { Pile, type Scheme } from './quantized/scheme.ts';
 import { sdnq } from './quantized/sdnq.ts';
 import { floatTypeNamed, isFloat8, plainWeight, type Weights } from './weight.ts';
@@ -26,6 +27,7 @@ const SCHEMES = new Map<string, Scheme>(
     fbgemm_fp8: fp8,
     gptq,
     mxfp4,
+    'quip#': quip,
     sdnq,
   }),
 );
@@ -39,7 +41,7 @@ export function isDecodable(config: Fields): boolean {
 /** Scales for activations and the attention cache, which are no part of the weights. */
 const RUN_TIME_SCALES = /\.((input|output|activation|[kvq]|kv|prob)_(global_)?(scale(_ub)?|zero_point))$/;
 const COMPANION =
-  /\.(qweight|qzeros|g_idx|SCB|svd_up|weight_(packed|scale|scale_inv|zero_point)|weight\.(absmax|quant_map))$|_proj_(blocks|scale_inv)$/;
+  /\.(Qidxs|qweight|qzeros|g_idx|SCB|svd_up|weight_(packed|scale|scale_inv|zero_point)|weight\.(absmax|quant_map))$|_proj_(blocks|scale_inv)$/;
 
 async function findSettings(
   { folder }: Checkpoint,
@@ -48,6 +50,8 @@ async function findSettings(
 ): Promise<{ settings: Fields; location: string } | undefined> {
   const stated = config.quantization_config ?? (config.text_config as Fields | undefined)?.quantization_config;
   if (stated instanceof Object) return { settings: stated as Fields, location };
+  if (config.quip_params instanceof Object)
+    return { settings: { ...config.quip_params, quant_method: 'quip#' }, location };
   // Older GPTQ repos, and sdnq's own saver, keep the settings in a file apart.
   const [gptqFile, sdnqFile] = [folder.find('quantize_config.json'), folder.find('quantization_config.json')];
   const file = gptqFile ?? sdnqFile;

@@ -3,7 +3,7 @@ import { isPipeline, openCheckpoint } from '../checkpoint/open.ts';
 import { partsOf } from '../checkpoint/parts.ts';
 import type { Folder } from '../io/folder.ts';
 import type { InputFile } from '../io/input-file.ts';
-import { findPlace } from '../io/place.ts';
+import { findPlace, type Place } from '../io/place.ts';
 import { usageError } from '../runtime/errors.ts';
 import type { Context } from '../runtime/events.ts';
 import type { Component } from './component.ts';
@@ -31,6 +31,10 @@ export async function openSource(
 ): Promise<Source> {
   const place = await findPlace(address, context, resources);
   const adapter = lora === undefined ? undefined : (await findPlace(lora, context, resources)).folder;
+  return sourceAt(place, adapter, context);
+}
+
+export async function sourceAt(place: Place, adapter: Folder | undefined, context: Context): Promise<Source> {
   const { folder } = place;
   const others: InputFile[] = [];
   const files = {

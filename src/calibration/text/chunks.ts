@@ -33,9 +33,14 @@ export async function openText(
     throw usageError(
       `--text needs one file, and ${address} is not one. On the Hub, give datasets/owner/name:path/to/file.`,
     );
-  const file = folder.require(name);
-  return { name: file.name, corpus: corpusIn(isStreamed(file) ? file.inRanges() : file), file };
+  return textIn(folder.require(name));
 }
+
+export const textIn = (file: InputFile): Text => ({
+  name: file.name,
+  corpus: corpusIn(isStreamed(file) ? file.inRanges() : file),
+  file,
+});
 
 /** Up to `chunks` whole chunks, or all that the text has. Only as much of it is read as they need. */
 export async function readChunks(

@@ -1,11 +1,12 @@
 // Views that move values without changing them.
-import { pickedRow, sizeOf, type View } from '../view.ts';
+import { pickedRow, readsWhole, sizeOf, type View } from '../view.ts';
 import type { Read } from '../view-reader.ts';
 
 /** A transposed view reads about this many values of its source at a time. */
 const PATCH_VALUES = 1 << 16;
 /** Below this width, one read of whole rows beats a read for a part of each. */
 const NARROW_ROW = 4096;
+const BAND_VALUES = 1 << 21;
 
 export const readTransposed: Read<'transposed'> = async (reader, { of, columns }, start, count, out) => {
   const [first, wanted] = [start / columns, count / columns];
@@ -29,10 +30,11 @@ export const readPicked: Read<'picked'> = async (reader, view, start, count, out
     to: row,
     from: pickedRow(view, first + row),
   })).sort((a, b) => a.from - b.from);
-  // Source rows that lie next to each other, or one apart, are read together.
+  // Source rows that lie next to each other or one apart are read together, and so is a band where reads are dear.
+  const span = readsWhole(of) ? BAND_VALUES / columns : 0;
   for (let begin = 0, end = 1; begin < moves.length; end++) {
     const [lowest, last, next] = [moves[begin]?.from ?? 0, moves[end - 1]?.from ?? 0, moves[end]?.from];
-    if (next !== undefined && next - last <= 2) continue;
+    if (next !== undefined && (next - last <= 2 || next - lowest < span)) continue;
     using _ = reader.kernels.scope();
     const run = await reader.load(of, lowest * columns, (last - lowest + 1) * columns);
     for (const { from, to } of moves.slice(begin, end))

@@ -16,16 +16,23 @@ export function addQuantizeCommand(program: Command): void {
   const command = program
     .command('quantize')
     .alias('convert')
-    .description('write a model as GGUF, SDNQ or plain safetensors; run the same command again to resume')
+    .description('write a model as GGUF, SDNQ, QuIP# or plain safetensors; run the same command again to resume')
     .argument('<source>', SOURCE)
     .requiredOption(
       '--to <targets>',
-      `one or more, with commas, of: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, copy, sdnq:TYPE (uint4, int8, …), hf:bf16, hf:f16, hf:f32`,
+      `one or more, with commas, of: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, copy, gguf or sdnq (with --size or --bpw), sdnq:TYPE (uint4, int8, …), quip:2, quip:3, quip:4, hf:bf16, hf:f16, hf:f32`,
     )
     .option('-o, --output <path>', 'the file or folder to write (default: the current folder)')
+    .option(
+      '--size <sizes>',
+      "choose each tensor's type for the best model of this size, such as 4.2GB; several with commas",
+    )
+    .option('--bpw <bits>', 'the same, in bits for each weight')
+    .option('--config <file>', 'replay a recipe: the types that --size saved, or an SDNQ quantization_config')
     .option('--lora <adapter>', 'merge this PEFT adapter, a folder or a Hub id, on the way')
     .option('--max-shard-size <size>', 'split the output into files of at most this size, such as 5GB')
     .option('--dry-run', "show each tensor's type and the exact size, and write nothing")
+    .option('--report <file>', 'write an HTML page of the types and errors')
     .option('--force', 'replace outputs that exist')
     .option('--queue <url>', 'have workers encode the tiles, through this Redis or Valkey server')
     .option('--push <repo>', 'verify the result and upload it to this Hub repo')
@@ -34,7 +41,11 @@ export function addQuantizeCommand(program: Command): void {
     run: (await import('../../operations/quantize.ts')).quantize,
     ...(await import('../text/quantize.ts')),
   }));
-  withForward(command.optionsGroup('For calibration:'), '64');
+  command
+    .optionsGroup('For calibration:')
+    .option('--calibrate [text]', 'round with error feedback, learnt from a text, saved Hessians, or the built-in text')
+    .option('--damping <share>', "add this share of each Hessian's diagonal (default: chosen for each matrix)", number);
+  withForward(command, '64');
   withNaming(command.optionsGroup('For GGUF:'))
     .option('--imatrix <file>', "llama.cpp's importance matrix, as GGUF or .dat")
     .option('--no-mmproj', "leave out a vision model's projector file")
@@ -55,6 +66,13 @@ export function addQuantizeCommand(program: Command): void {
     .option('--override-kv <key=type:value>', 'set metadata, as an int, float, bool or str; repeatable', append)
     .option('--prune-layers <list>', 'leave out these layers, as in 20,21', (list) => list.split(',').map(number))
     .option('--keep-split', "keep a split GGUF source's parts")
+    .option(
+      '--fold-scales',
+      'move scales between tensors so that they round better; LoRAs for the original no longer fit',
+    )
+    .optionsGroup('For QuIP#:')
+    .option('--tune <sweeps>', 'sweeps over the codes after the first rounding (default: 0)', number)
+    .option('--rescale', "stretch each column by its input's size before rotating")
     .optionsGroup('For SDNQ:')
     .option(
       '--group-size <count>',
@@ -63,7 +81,6 @@ export function addQuantizeCommand(program: Command): void {
     )
     .option('--svd-rank <rank>', 'keep a low-rank part in floats and quantize the rest', number)
     .option('--dynamic [threshold]', "widen each module's type until its loss is within the threshold", number)
-    .option('--config <file>', 'take an existing quantization_config as the recipe')
     .option(
       '--sdnq <field=value>',
       'set any quantization_config field, as in use_hadamard=true; repeatable',

@@ -11,8 +11,9 @@ function pathsOf({ path, files }: OutputReport): string[] {
   return files.every((file) => file.path.startsWith(path + sep)) ? [path] : files.map((file) => file.path);
 }
 
-function headline({ target, bytes, bitsPerWeight }: OutputReport): string {
-  return `${target}: ${formatSize(bytes)} (${bytes.toLocaleString('en')} bytes), ${bitsPerWeight.toFixed(2)} bits per weight`;
+function headline({ target, bytes, bitsPerWeight, predictedKl }: OutputReport): string {
+  const prediction = predictedKl === undefined ? '' : `, predicted KL ${predictedKl.toPrecision(2)}`;
+  return `${target}: ${formatSize(bytes)} (${bytes.toLocaleString('en')} bytes), ${bitsPerWeight.toFixed(2)} bits per weight${prediction}`;
 }
 
 export function describePlan({ model, outputs, threads }: QuantizeResult): string {
@@ -44,7 +45,11 @@ function writtenLines(output: OutputReport): string[] {
     worst.length > 0
       ? ['  largest errors (RMS, relative to the source):', ...columns(worst)]
       : ['  every value equals its source'];
-  return [headline(output), ...pathsOf(output).map((path) => `  wrote ${path}`), ...errors];
+  const modules = output.tensors.flatMap(({ name, frobError, proxyError = 0 }) =>
+    frobError === undefined ? [] : [[' ', name, frobError.toPrecision(4), proxyError.toPrecision(4)]],
+  );
+  const lines = modules.length > 0 ? columns([[' ', 'module', 'frob error', 'proxy error'], ...modules]) : errors;
+  return [headline(output), ...pathsOf(output).map((path) => `  wrote ${path}`), ...lines];
 }
 
 export function describe({ outputs, written, pushed }: QuantizeResult): string {

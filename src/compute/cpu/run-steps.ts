@@ -1,5 +1,5 @@
 // One thread's part in a list of steps. Threads take pieces of a step as they come free, and wait for its last.
-import { hasTransposed, sizeOf } from '../../checkpoint/view.ts';
+import { readsWhole, sizeOf } from '../../checkpoint/view.ts';
 import type { ViewReader } from '../../checkpoint/view-reader.ts';
 import { roundUp } from '../../runtime/sizes.ts';
 import { columnsIn, type Matrix, rowsIn } from '../matrix.ts';
@@ -94,17 +94,22 @@ function rowPieces({ name, matrices, numbers }: RowStep, kernels: MatrixKernels,
 const LOADED_FLOATS = 1 << 20;
 
 function loadPieces({ out, view }: Load, reader: ViewReader, address: Address, { memory }: StepsTask): Pieces {
-  const floats = hasTransposed(view) ? LOADED_FLOATS : 4 * PIECE_FLOATS;
+  const floats = readsWhole(view) ? LOADED_FLOATS : 4 * PIECE_FLOATS;
   const length = Math.ceil(floats / view.columns) * view.columns;
   return {
     count: Math.ceil(sizeOf(view) / length),
     async run(piece) {
       using _ = reader.kernels.scope();
       const count = Math.min(length, sizeOf(view) - piece * length);
+      const at = address(out) + 4 * piece * length;
+      if (view.kind === 'stored' && view.type === 'F32')
+        return await reader.readBytes(
+          view.location,
+          view.offset + 4 * piece * length,
+          new Uint8Array(memory.buffer, at, 4 * count),
+        );
       const decoded = await reader.load(view, piece * length, count);
-      new Float32Array(memory.buffer, address(out) + 4 * piece * length, count).set(
-        reader.kernels.floats(decoded, count),
-      );
+      new Float32Array(memory.buffer, at, count).set(reader.kernels.floats(decoded, count));
     },
   };
 }

@@ -2,20 +2,48 @@
 import { range } from '../../runtime/sizes.ts';
 import type { RowPrimitive } from '../primitives.ts';
 
+const MEAN_AND_SCALE = `
+  var total = 0.0;
+  EACH { total += m1[p1 + at]; }
+  let mean = n.y * sumOf(total, lane) / f32(count);
+  var energy = 0.0;
+  EACH { let centred = m1[p1 + at] - mean; energy += centred * centred; }
+  let scale = 1 / sqrt(sumOf(energy, lane) / f32(count) + n.x);`;
+
 /** Matrices are m0 to m3, and their rows start at p0 to p3. `n` holds the numbers. */
 const BODIES: Record<RowPrimitive, { matrices: number; writes?: number; code: string }> = {
   add: { matrices: 2, code: 'EACH { m0[p0 + at] = select(0.0, m0[p0 + at], n.x != 0) + n.y * m1[p1 + at]; }' },
   times: { matrices: 2, code: 'EACH { m0[p0 + at] = m1[p1 + at] * select(m0[p0 + at], m1[p1 + at], n.x != 0); }' },
+  weigh: { matrices: 2, code: 'EACH { m0[p0 + at] *= m1[p1]; }' },
   normalize: {
     matrices: 3,
+    code: `${MEAN_AND_SCALE} EACH { m0[p0 + at] = (m1[p1 + at] - mean) * scale * m2[p2 + at]; }`,
+  },
+  unnormalize: {
+    matrices: 3,
+    code: `${MEAN_AND_SCALE}
+      var sums = vec2f();
+      EACH { sums += m0[p0 + at] * m2[p2 + at] * vec2f(n.y, (m1[p1 + at] - mean) * scale * scale); }
+      sums = vec2f(sumOf(sums.x, lane), sumOf(sums.y, lane)) / f32(count);
+      EACH { m0[p0 + at] = (m0[p0 + at] * m2[p2 + at] - sums.x - (m1[p1 + at] - mean) * sums.y) * scale; }`,
+  },
+  unactivate: {
+    matrices: 2,
+    code: `
+      let terms = select(vec2f(1.5957691, 0.0713548), vec2f(1, 0), n.x == 0);
+      EACH {
+        let x = m1[p1 + at];
+        let gate = sigmoid(x * (terms.x + terms.y * x * x));
+        m0[p0 + at] *= gate * (1 + x * (terms.x + 3 * terms.y * x * x) * (1 - gate));
+      }`,
+  },
+  unsoftmax: {
+    matrices: 2,
     code: `
       var total = 0.0;
-      EACH { total += m1[p1 + at]; }
-      let mean = n.y * sumOf(total, lane) / f32(count);
-      var energy = 0.0;
-      EACH { let centred = m1[p1 + at] - mean; energy += centred * centred; }
-      let scale = 1 / sqrt(sumOf(energy, lane) / f32(count) + n.x);
-      EACH { m0[p0 + at] = (m1[p1 + at] - mean) * scale * m2[p2 + at]; }`,
+      EACH { total += m0[p0 + at] * m1[p1 + at]; }
+      total = sumOf(total, lane);
+      EACH { m0[p0 + at] = (m0[p0 + at] - total) * m1[p1 + at] * n.x; }`,
   },
   rotate: {
     matrices: 2,

@@ -50,6 +50,10 @@ export const sdnq: EncodingKind<SdnqEncoding> = {
     return [1, 2, 4, 8].find(fillsRuns) ?? 16;
   },
   takesWhole: ({ layout }) => layout.svdRank > 0 || sharesScales(layout),
+  steering: ({ layout }, { columns }) =>
+    layout.positions === 1 && columns % 8 === 0 && dtypeOf(layout.dtype).format.bits < 16
+      ? { rotation: layout.hadamardSize }
+      : undefined,
   extraMemory: ({ layout }, { columns }) =>
     (layout.transposesSvd ? 8 * MiB : 0) +
     (sharesScales(layout) ? 32 * SAMPLE_SIZE : 0) +

@@ -3,11 +3,12 @@ import { pack, packedBytes, unpack } from '../../codecs/packing.ts';
 import { encodeFloats } from '../../codecs/round-floats.ts';
 import { isUnsignedInteger, SECOND_LEVEL_KEYS } from '../../codecs/sdnq/arrays.ts';
 import { type Dtype, dtypeOf } from '../../codecs/sdnq/dtypes.ts';
-import { levelCount } from '../../codecs/sdnq/layout.ts';
+import { type Layout, levelCount } from '../../codecs/sdnq/layout.ts';
 import { byteLength, type FloatType } from '../../codecs/types.ts';
 import { LowRank } from '../../methods/low-rank.ts';
+import { PANEL } from '../../methods/panels.ts';
 import { Sample } from '../../methods/sample.ts';
-import type { Encoder, EncoderSetup, PartWriter, Shape, Strip } from '../encoder.ts';
+import type { Encoder, EncoderSetup, PartWriter, Shape, Solve, Strip } from '../encoder.ts';
 import type { SdnqEncoding } from './encoding.ts';
 import { type Groups, Quantizer } from './quantizer.ts';
 
@@ -17,6 +18,12 @@ interface Table {
   address: number;
   width: number;
   second: Quantizer | undefined;
+}
+
+/** The size of a group, if feedback can fit each one's scale just before it rounds it. */
+function refittedSize({ channels, groups, scaleDtype, zeroDtype }: Layout): number | undefined {
+  const size = channels / groups;
+  return size % 8 === 0 && PANEL % size === 0 && !scaleDtype && !zeroDtype ? size : undefined;
 }
 
 /** Rotates, takes off the low-rank part, fits scales, rounds them, and only then chooses the codes. */
@@ -82,7 +89,7 @@ export class ModuleEncoder implements Encoder {
     const { hadamardSize, positions } = this.#encoding.layout;
     if (hadamardSize === 0 && positions === 1 && !this.#lowRank) return floats;
     this.#kernels.copy(floats, rows * this.#shape.columns * 4, this.#work);
-    if (hadamardSize > 0) this.#kernels.exports.rotateRuns(this.#work, rows * this.#shape.columns, hadamardSize);
+    if (hadamardSize > 0) this.#kernels.exports.rotateRuns(this.#work, rows * this.#shape.columns, hadamardSize, 0);
     return this.#work;
   }
 
@@ -169,14 +176,38 @@ export class ModuleEncoder implements Encoder {
     if (isOneGroup) this.#writeTables(1);
   }
 
+  #fit(remainder: Groups, rows: number): void {
+    if (this.#encoding.layout.groups === 0) return;
+    this.#weights.fit(remainder);
+    this.#writeTables(rows);
+  }
+
   encode(strip: Strip): number {
-    const { layout } = this.#encoding;
-    const [{ rows }, { columns }, codes] = [strip, this.#shape, this.#codes];
     const remainder = this.#remainder(strip);
-    if (layout.groups > 0) {
-      this.#weights.fit(remainder);
-      this.#writeTables(rows);
-    }
+    this.#fit(remainder, strip.rows);
+    return this.#write(remainder, strip.rows);
+  }
+
+  async encodeSteered(strip: Strip, solve: Solve): Promise<number> {
+    const [{ layout }, { rows }] = [this.#encoding, strip];
+    const remainder = this.#remainder(strip);
+    this.#kernels.copy(remainder.values, rows * this.#shape.columns * 4, this.#work);
+    const size = refittedSize(layout);
+    if (!size) this.#fit(remainder, rows);
+    await solve(this.#work, {
+      blockSize: size ?? PANEL,
+      round: ({ values, first }) => {
+        if (size) this.#weights.fitColumn({ values, count: rows, size }, first / size, layout.groups);
+        this.#weights.steer(rows, first, layout.groups, remainder.size);
+      },
+    });
+    if (size) this.#writeTables(rows);
+    return this.#write({ ...remainder, values: this.#work }, rows);
+  }
+
+  /** Rounds against the scales that are in place, writes the codes, and returns what they decode to. */
+  #write(remainder: Groups, rows: number): number {
+    const [{ layout }, { columns }, codes] = [this.#encoding, this.#shape, this.#codes];
     this.#weights.round(remainder, codes);
     this.#reorder(codes, rows, columns, true);
     this.#writeCodes('weight', this.#weights.dtype, codes, rows * columns);
@@ -186,7 +217,7 @@ export class ModuleEncoder implements Encoder {
     this.#weights.restore(this.#asGroups(codes, rows));
     this.#reorder(codes, rows, columns, true);
     this.#lowRank?.restore(codes, rows);
-    if (layout.hadamardSize > 0) this.#kernels.exports.rotateRuns(codes, rows * columns, layout.hadamardSize);
+    if (layout.hadamardSize > 0) this.#kernels.exports.rotateRuns(codes, rows * columns, layout.hadamardSize, 0);
     return codes;
   }
 }

@@ -57,6 +57,31 @@ export class Quantizer {
     roundFloats(this.#kernels, storage, this.scales, groups.count * levels);
   }
 
+  /** Fits group number `index` of each row, where rows have `groupsInRow`. */
+  fitColumn(groups: Groups, index: number, groupsInRow: number): void {
+    using _ = this.#kernels.scope();
+    const own = new Quantizer(this.#kernels, this.dtype, this.#settings, groups.count);
+    own.fit(groups);
+    for (let row = 0, at = index; row < groups.count; row++, at += groupsInRow) {
+      this.#kernels.copy(own.scales + row * this.width * 4, this.width * 4, this.scales + at * this.width * 4);
+      this.#kernels.copy(own.offsets + row * 4, 4, this.offsets + at * 4);
+    }
+  }
+
+  /** Rounds, with feedback, the block that starts at column `first`. */
+  steer(rows: number, first: number, groupsInRow: number, size: number): void {
+    this.#kernels.exports.steerGroups(
+      rows,
+      first,
+      groupsInRow,
+      size,
+      this.#codec.levels,
+      this.scales,
+      this.#settings.levels,
+      this.offsets,
+    );
+  }
+
   fitAll(values: Float32Array): void {
     using _ = this.#kernels.scope();
     this.fit({ values: this.#kernels.store(values), count: 1, size: values.length });

@@ -10,7 +10,7 @@ export interface GgufValue {
 
 export type GgufMetadata = Map<string, GgufValue>;
 
-const ValueType = { u16: 2, u32: 4, i32: 5, f32: 6, bool: 7, string: 8, array: 9 } as const;
+const ValueType = { i8: 1, u16: 2, u32: 4, i32: 5, f32: 6, bool: 7, string: 8, array: 9 } as const;
 
 /** How DataView names each fixed-size type, by its number. 7 is a boolean in a byte. */
 const SCALAR_NAMES = [
@@ -72,6 +72,7 @@ export const gguf = {
   bool: (value: boolean): GgufValue => ({ type: ValueType.bool, bytes: Uint8Array.of(Number(value)) }),
   string: (value: string): GgufValue => ({ type: ValueType.string, bytes: stringBytes([value]) }),
   strings: (values: readonly string[]) => array(ValueType.string, values.length, stringBytes(values)),
+  i8s: (values: Int8Array) => array(ValueType.i8, values.length, bytesOf(values)),
   i32s: (values: readonly number[]) => array(ValueType.i32, values.length, bytesOf(Int32Array.from(values))),
   bools: (values: readonly boolean[]) => array(ValueType.bool, values.length, Uint8Array.from(values, Number)),
   f32s: (values: readonly number[]) => array(ValueType.f32, values.length, bytesOf(Float32Array.from(values))),

@@ -100,8 +100,10 @@ function locate(name: string, tensor: PickledTensor, { storages }: Contents, fil
   return { name, type, shape: [...shape], file, offset: storage.offset + start, bytes, isTransposed };
 }
 
-/** The tensors of a file written by torch.save, without running any of it. */
-export async function readPytorch(file: InputFile): Promise<StoredTensor[]> {
+/** The dict in a file written by torch.save, and the tensors in it, without running any of it. */
+export async function readPytorchDict(
+  file: InputFile,
+): Promise<{ tensors: StoredTensor[]; fields: Map<unknown, unknown> }> {
   const start = await file.read(0, Math.min(file.size, 1024));
   refuseLfsPointer(file, start);
   const isZip = start[0] === 0x50 && start[1] === 0x4b;
@@ -120,7 +122,10 @@ export async function readPytorch(file: InputFile): Promise<StoredTensor[]> {
     (value) => value instanceof Map && value.values().some((item) => item instanceof PickledTensor),
   );
   if (!(state instanceof Map)) throw modelError(`${file.location} holds no state dict of tensors.`);
-  return [...state].flatMap(([name, value]) =>
+  const tensors = [...state].flatMap(([name, value]) =>
     typeof name === 'string' && value instanceof PickledTensor ? locate(name, value, contents, file) : [],
   );
+  return { tensors, fields: state };
 }
+
+export const readPytorch = async (file: InputFile) => (await readPytorchDict(file)).tensors;

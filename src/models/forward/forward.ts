@@ -12,12 +12,28 @@ const PANEL_ROWS_MULTIPLE = 128;
 /** The logits of this many tokens are held at a time. */
 export const VOCABULARY_PART = 2048;
 /** Attention takes this many queries at a time, so that its scores do not grow with the square of the context. */
-const QUERIES = 128;
+export const QUERIES = 128;
 
 /** Is shown the activations that a tensor multiplies, before it does. */
 export type Watcher = (tensor: string, expert: number, activations: Matrix) => Promise<void>;
 
-const panelRows = (columns: number) =>
+export type Sides = Record<'query' | 'key' | 'value', Matrix>;
+
+export interface AttentionTile {
+  /** A row for each head and query, and a column for each key. */
+  weights: Matrix;
+  /** Other room, in the shape of the weights. */
+  layOut(room: Matrix): Matrix;
+  /** The first head's part of a matrix with a row for each token: the tile's queries, or its keys. */
+  own(of: Matrix): Matrix;
+  keys(of: Matrix): Matrix;
+  /** Head by head: `out` is each query's row of `a` times each key's row of `b`. */
+  compare(out: Matrix, a: Matrix, b: Matrix): void;
+  /** Head by head: each query's row of `out` is the keys' rows of `b`, weighted by `by`. */
+  blend(out: Matrix, by: Matrix, b: Matrix): void;
+}
+
+export const panelRows = (columns: number) =>
   Math.max(1, Math.floor(PANEL_FLOATS / columns / PANEL_ROWS_MULTIPLE)) * PANEL_ROWS_MULTIPLE;
 
 /** The floats that a block holds at its peak, and its longest row. */
@@ -61,7 +77,7 @@ export class Forward {
     this.#addBias(to, bias);
   }
 
-  #projectInto(
+  projectInto(
     out: Matrix,
     x: Matrix,
     { weight, bias }: Linear,
@@ -76,75 +92,91 @@ export class Forward {
     return out;
   }
 
-  #project(x: Matrix, linear: Linear, norm?: Norm): Matrix {
+  project(x: Matrix, linear: Linear, norm?: Norm): Matrix {
     const out = this.#device.allocate(x.rows, linear.weight.rows);
-    if (!norm) return this.#projectInto(out, x, linear);
+    if (!norm) return this.projectInto(out, x, linear);
     using _ = this.#device.scope();
-    this.normalize(out, this.#project(x, linear), norm);
+    this.normalize(out, this.project(x, linear), norm);
     return out;
   }
 
-  /** Replaces one chunk's queries with what they attend to. */
-  #attend(queries: Matrix, keys: Matrix, values: Matrix, room: Matrix, window: number): void {
-    const { heads, keyHeads, headSize, queryScale, scoreCap } = this.#network;
-    const head = (of: Matrix, first: number, rows: number) => columnsIn(rowsIn(of, first, rows), 0, headSize);
-    for (const [first, rows] of runsOf(queries.rows, QUERIES)) {
-      const start = Math.max(0, first + 1 - window);
-      const seen = first + rows - start;
-      const scores = { ...room, rows: heads * rows, columns: seen, rowStep: seen };
-      const [own, ofOneHead] = [head(queries, first, rows), rowsIn(scores, 0, rows)];
-      const batch = { count: heads, b: headSize, share: heads / keyHeads };
-      this.#device.multiply(ofOneHead, own, head(keys, start, seen), {
-        batch: { ...batch, out: rows * seen, a: headSize },
-      });
-      if (scoreCap) this.#device.apply('activate', [scores], ACTIVATIONS.cap, scoreCap / queryScale);
-      this.#device.apply('softmax', [scores], queryScale, rows, window);
-      this.#device.multiply(own, ofOneHead, turned(head(values, start, seen)), {
-        batch: { ...batch, out: headSize, a: rows * seen },
-      });
+  /** Each run of queries, with the keys that it sees and its attention weights, which lie in `room`. */
+  *attentionTiles({ query, key }: Sides, room: Matrix, window: number): Generator<AttentionTile> {
+    const { context, heads, keyHeads, headSize, queryScale, scoreCap } = this.#network;
+    for (const [chunk] of runsOf(query.rows, context)) {
+      for (const [first, rows] of runsOf(context, QUERIES)) {
+        const start = Math.max(0, first + 1 - window);
+        const seen = first + rows - start;
+        const layOut = (of: Matrix) => ({ ...of, rows: heads * rows, columns: seen, rowStep: seen });
+        const own = (of: Matrix) => columnsIn(rowsIn(of, chunk + first, rows), 0, headSize);
+        const keys = (of: Matrix) => columnsIn(rowsIn(of, chunk + start, seen), 0, headSize);
+        const batch = { count: heads, b: headSize, share: heads / keyHeads };
+        const compare = (out: Matrix, a: Matrix, b: Matrix) =>
+          this.#device.multiply(rowsIn(out, 0, rows), own(a), keys(b), {
+            batch: { ...batch, out: rows * seen, a: headSize },
+          });
+        const blend = (out: Matrix, by: Matrix, b: Matrix) =>
+          this.#device.multiply(own(out), rowsIn(by, 0, rows), turned(keys(b)), {
+            batch: { ...batch, out: headSize, a: rows * seen },
+          });
+        const weights = layOut(room);
+        compare(weights, query, key);
+        if (scoreCap) this.#device.apply('activate', [weights], ACTIVATIONS.cap, scoreCap / queryScale);
+        this.#device.apply('softmax', [weights], queryScale, rows, window);
+        yield { weights, layOut, own, keys, compare, blend };
+      }
     }
   }
 
-  #attention(x: Matrix, block: Block): Matrix {
-    const device = this.#device;
-    const { context, heads, headSize, adjacentPairs } = this.#network;
-    const query = this.#project(x, block.query, block.headNorms?.query);
-    using _ = device.scope();
-    const [key, value] = [this.#project(x, block.key, block.headNorms?.key), this.#project(x, block.value)];
-    for (const [side, turns] of block.turns
-      ? [[query, block.turns.query] as const, [key, block.turns.key] as const]
-      : []) {
-      const pairs = turns.length / context / 2;
-      device.apply('rotate', [side, device.constant(turns, 2 * pairs)], headSize, pairs, Number(adjacentPairs));
+  /** Applies the rotary embedding to queries and keys, or undoes it. */
+  rotate(sides: Pick<Sides, 'query' | 'key'>, { turns }: Block, undoes = false): void {
+    using _ = this.#device.scope();
+    const { context, headSize, adjacentPairs } = this.#network;
+    for (const side of turns ? (['query', 'key'] as const) : []) {
+      const table = turns?.[side] as Float32Array;
+      const pairs = table.length / context / 2;
+      const signed = undoes ? table.map((value, at) => (at % 2 ? -value : value)) : table;
+      this.#device.apply(
+        'rotate',
+        [sides[side], this.#device.constant(signed, 2 * pairs)],
+        headSize,
+        pairs,
+        Number(adjacentPairs),
+      );
     }
-    const room = device.allocate(heads * QUERIES, context);
-    for (const [first] of runsOf(x.rows, context)) {
-      const chunk = (of: Matrix) => rowsIn(of, first, context);
-      this.#attend(chunk(query), chunk(key), chunk(value), room, block.window);
-    }
+  }
+
+  /** The activations that attention's last matrix takes. */
+  attend(x: Matrix, block: Block): Matrix {
+    const query = this.project(x, block.query, block.headNorms?.query);
+    using _ = this.#device.scope();
+    const sides = { query, key: this.project(x, block.key, block.headNorms?.key), value: this.project(x, block.value) };
+    this.rotate(sides, block);
+    const room = this.#device.allocate(this.#network.heads * QUERIES, this.#network.context);
+    for (const { weights, blend } of this.attentionTiles(sides, room, block.window)) blend(query, weights, sides.value);
     return query;
   }
 
   /** The activations that an MLP's last matrix takes. */
-  async #expand(x: Matrix, { gate, up, down }: Mlp, expert: number): Promise<Matrix> {
+  async expand(x: Matrix, { gate, up, down }: Mlp, expert: number): Promise<Matrix> {
     await this.#watch?.(up.tensor, expert, x);
-    const inner = this.#project(x, gate ?? up);
+    const inner = this.project(x, gate ?? up);
     this.#device.apply('activate', [inner], ACTIVATIONS[this.#network.activation], 0);
     if (gate) {
       using _ = this.#device.scope();
-      this.#device.apply('times', [inner, this.#project(x, up)], 0);
+      this.#device.apply('times', [inner, this.project(x, up)], 0);
     }
     await this.#watch?.(down.tensor, expert, inner);
     return inner;
   }
 
   /** For each expert: the row and the weight of every token that chooses it. */
-  async #route(x: Matrix, router: Linear): Promise<number[][]> {
+  async route(x: Matrix, router: Linear): Promise<number[][]> {
     using _ = this.#device.scope();
     await this.#watch?.(router.tensor, 0, x);
     const experts = range(router.weight.rows);
     const out = this.#device.allocate(x.rows, experts.length);
-    const logits = await this.#device.read(this.#projectInto(out, x, router, { mayRound: false }));
+    const logits = await this.#device.read(this.projectInto(out, x, router, { mayRound: false }));
     const picks = experts.map((): number[] => []);
     for (let row = 0; row < x.rows; row++) {
       const logit = (expert: number) => logits[row * experts.length + expert] as number;
@@ -156,23 +188,23 @@ export class Forward {
     return picks;
   }
 
-  async #mix(hidden: Matrix, x: Matrix, mlps: Mlp[], router: Linear, needsOutput: boolean): Promise<void> {
+  async mix(hidden: Matrix, x: Matrix, mlps: Mlp[], router: Linear, needsOutput: boolean): Promise<void> {
     const device = this.#device;
-    for (const [expert, list] of (await this.#route(x, router)).entries()) {
+    for (const [expert, list] of (await this.route(x, router)).entries()) {
       if (list.length === 0) continue;
       using _ = device.scope();
       const [mlp, picks] = [mlps[expert] as Mlp, device.constant(Float32Array.from(list), 2)];
       const own = device.allocate(picks.rows, x.columns);
       device.apply('gather', [own, picks, rowsIn(x, 0, 1)]);
-      const inner = await this.#expand(own, mlp, expert);
-      if (needsOutput) device.apply('scatter', [this.#projectInto(own, inner, mlp.down), picks, rowsIn(hidden, 0, 1)]);
+      const inner = await this.expand(own, mlp, expert);
+      if (needsOutput) device.apply('scatter', [this.projectInto(own, inner, mlp.down), picks, rowsIn(hidden, 0, 1)]);
     }
   }
 
-  #addBranch(hidden: Matrix, x: Matrix, linear: Linear, norm: Norm | undefined): void {
+  addBranch(hidden: Matrix, x: Matrix, linear: Linear, norm: Norm | undefined): void {
     using _ = this.#device.scope();
-    if (norm) this.#device.apply('add', [hidden, this.#project(x, linear, norm)], 1, 1);
-    else this.#projectInto(hidden, x, linear, { adds: true });
+    if (norm) this.#device.apply('add', [hidden, this.project(x, linear, norm)], 1, 1);
+    else this.projectInto(hidden, x, linear, { adds: true });
   }
 
   /** Takes whole chunks through one block, in place. Where only the watcher is served, the last product is left out. */
@@ -183,22 +215,22 @@ export class Forward {
     await this.#watch?.(block.query.tensor, 0, x);
     {
       using _ = this.#device.scope();
-      const attended = this.#attention(x, block);
+      const attended = this.attend(x, block);
       await this.#watch?.(block.output.tensor, 0, attended);
-      this.#addBranch(hidden, attended, block.output, block.afterAttention);
+      this.addBranch(hidden, attended, block.output, block.afterAttention);
     }
     if (block.mlpNorm) this.normalize(x, hidden, block.mlpNorm);
-    if (block.router) return await this.#mix(hidden, x, block.mlps, block.router, needsOutput);
+    if (block.router) return await this.mix(hidden, x, block.mlps, block.router, needsOutput);
     const mlp = block.mlps[0] as Mlp;
-    const inner = await this.#expand(x, mlp, 0);
-    if (needsOutput) this.#addBranch(hidden, inner, mlp.down, block.afterMlp);
+    const inner = await this.expand(x, mlp, 0);
+    if (needsOutput) this.addBranch(hidden, inner, mlp.down, block.afterMlp);
   }
 
   /** The logits of some tokens, from the normalized output of the last block. */
-  logits(x: Matrix, { weight, scale, cap }: Network['head'], first: number, count: number): Matrix {
+  logits(x: Matrix, { tensor, weight, scale, cap }: Network['head'], first: number, count: number): Matrix {
     const out = this.#device.allocate(x.rows, count);
     const rows = sliced(weight, first, count);
-    this.#projectInto(out, x, { tensor: 'output.weight', weight: scale === 1 ? rows : affine(rows, scale) });
+    this.projectInto(out, x, { tensor, weight: scale === 1 ? rows : affine(rows, scale) });
     if (cap) this.#device.apply('activate', [out], ACTIVATIONS.cap, cap);
     return out;
   }

@@ -1,9 +1,13 @@
 // A model as the forward pass takes it: plain data, checked whole before any of it runs.
 import type { View } from '../../checkpoint/view.ts';
 
+export const EMBEDDING = 'token_embd.weight';
+
 export interface Linear {
   /** The GGUF tensor that it is, or is part of. */
   tensor: string;
+  /** Its first row there, if it is a part. */
+  firstRow?: number;
   weight: View;
   bias?: View | undefined;
 }
@@ -69,7 +73,7 @@ export interface Network extends Settings {
   name: string;
   embedding: { table: View; scale: number; positions?: View | undefined };
   blocks: Block[];
-  head: { norm: Norm; weight: View; scale: number; cap: number };
+  head: { tensor: string; norm: Norm; weight: View; scale: number; cap: number };
 }
 
 export function inputsOfBlock({ query, key, value, output, mlpNorm, mlps, router }: Block): Input[] {

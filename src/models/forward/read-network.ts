@@ -8,7 +8,7 @@ import { range } from '../../runtime/sizes.ts';
 import { forwardTraitsOf } from '../families/index.ts';
 import type { ForwardTraits } from '../family.ts';
 import type { ModelTensor } from '../model.ts';
-import type { Block, Linear, Mlp, Network, Norm, Settings } from './network.ts';
+import { type Block, EMBEDDING, type Linear, type Mlp, type Network, type Norm, type Settings } from './network.ts';
 import { type Rotary, turnsOf } from './rotary.ts';
 
 /** A model's GGUF keys and tensors, handed out with a check of each. */
@@ -78,6 +78,7 @@ class Parts {
 function someRows({ tensor, weight, bias }: Linear, first: number, rows: number): Linear {
   return {
     tensor,
+    firstRow: first,
     weight: sliced(weight, first, rows),
     bias: bias && reshaped(sliced(reshaped(bias, 1), first, rows), rows),
   };
@@ -216,9 +217,10 @@ export async function readNetwork(
     if (block.index % period === period - 1) return { ...block, window: context, turns: turns?.full };
     return { ...block, window: Math.min(context, parts.number('attention.sliding_window', 4096)), turns: turns?.local };
   });
-  const tableShape = [parts.shapeOf('token_embd.weight')?.[0] ?? 0, width];
-  const table = parts.view('token_embd.weight', tableShape);
+  const tableShape = [parts.shapeOf(EMBEDDING)?.[0] ?? 0, width];
+  const table = parts.view(EMBEDDING, tableShape);
   const head = {
+    tensor: parts.shapeOf('output.weight') ? 'output.weight' : EMBEDDING,
     norm: parts.norm('output_norm', width),
     weight: parts.optional('output.weight', tableShape) ?? table,
     scale: parts.number('logit_scale', 1),

@@ -42,6 +42,7 @@ function configText({ component, editConfig }: ComponentPlan): string {
         if (part instanceof Object) Reflect.deleteProperty(part, 'quantization_config');
       for (const part of [fields, fields.text_config])
         if (part instanceof Object) Object.assign(part, component.changes);
+      Reflect.deleteProperty(fields, 'quip_params');
       editConfig(fields);
     });
   } catch (error) {

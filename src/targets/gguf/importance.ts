@@ -40,7 +40,7 @@ async function checkValues(
   return unseen;
 }
 
-export function imatrixKeys(
+function imatrixKeys(
   fileName: string,
   entries: number,
   { dataset, chunks }: Pick<Imatrix, 'dataset' | 'chunks'>,
@@ -53,6 +53,18 @@ export function imatrixKeys(
   if (dataset) metadata.set('quantize.imatrix.dataset', gguf.string(dataset.replace(/^.*[\\/]/, '')));
   if (chunks) metadata.set('quantize.imatrix.chunks_count', gguf.u32(chunks));
   return metadata;
+}
+
+export const OWN_IMATRIX = 'imatrix.gguf';
+/** Present in a file that was rounded with error feedback. The number is the version of this record. */
+export const FEEDBACK_KEY = 'bitpress.feedback.1';
+
+/** They give the same plan as real ones would, but for the weights' values. */
+export function neutralImportances(tensors: string[], about: Pick<Imatrix, 'dataset' | 'chunks'>): Importances {
+  return {
+    byTensor: new Map(tensors.map((name) => [name, { values: new Float32Array() }])),
+    metadata: imatrixKeys(OWN_IMATRIX, tensors.length, about),
+  };
 }
 
 export async function matchImatrix(

@@ -54,9 +54,9 @@ const ROLES = {
 type Role = keyof typeof ROLES;
 
 export const roleOf = (name: string) => (Object.keys(ROLES) as Role[]).find((role) => ROLES[role].test(name));
-const fits = (type: TypeName, { shape }: SourceTensor) => (shape.at(-1) ?? 1) % TYPES[type].blockSize === 0;
+export const fits = (type: TypeName, { shape }: SourceTensor) => (shape.at(-1) ?? 1) % TYPES[type].blockSize === 0;
 
-function mayBeQuantized({ name, shape }: SourceTensor): boolean {
+export function mayBeQuantized({ name, shape }: SourceTensor): boolean {
   const isMatrix = shape.slice(0, -1).some((length) => length > 1);
   return isMatrix && name.endsWith('weight') && !NEVER_QUANTIZED.test(name);
 }
@@ -124,6 +124,17 @@ function mixer(source: GgufSource, preset: Preset, hasImatrix: boolean) {
   };
 }
 
+/** The type that the user or the source has settled. With `isHead`, an embedding takes the head's if it has none. */
+export function statedType(
+  { name, exactType }: SourceTensor,
+  overrides: TypeOverrides,
+  isHead = false,
+): TypeName | undefined {
+  const role = roleOf(name);
+  const byRole = role === 'output' ? overrides.head : role === 'embedding' ? overrides.embedding : undefined;
+  return byRole ?? overrides.byName(name) ?? exactType ?? (role === 'embedding' && isHead ? overrides.head : undefined);
+}
+
 /** A choice for each of the source's tensors, in their order. Without a preset, each keeps its type. */
 export function chooseTypes(
   source: GgufSource,
@@ -137,13 +148,8 @@ export function chooseTypes(
     const isLeft = role === 'output' && overrides.leaveOutputTensor;
     if (!preset || isLeft) return { type: tensor.storedType ?? (mayBeQuantized(tensor) ? tensor.floatType : 'F32') };
     if (!mayBeQuantized(tensor)) return { type: tensor.storedType ?? 'F32' };
-    const stated =
-      (role === 'output' && overrides.head) ||
-      (role === 'embedding' && overrides.embedding) ||
-      overrides.byName(tensor.name);
     const wanted =
-      stated ||
-      tensor.exactType ||
+      statedType(tensor, overrides) ||
       (isQuantized(preset.base) && !overrides.pure && byPreset?.(tensor, overrides.head)) ||
       preset.base;
     if (fits(wanted, tensor)) return { type: wanted };

@@ -188,8 +188,10 @@ export const PRESETS: Preset[] = [
  */
 const NEEDS_IMATRIX: TypeName[] = ['IQ1_S', 'IQ1_M', 'IQ2_XXS', 'IQ2_XS', 'IQ2_S', 'IQ3_XXS', 'IQ3_S'];
 
+export const isCoarseType = (type: TypeName | undefined) => NEEDS_IMATRIX.some((coarse) => coarse === type);
+
 export function needsImatrix({ name }: Preset, type: TypeName): boolean {
-  return NEEDS_IMATRIX.includes(type) || (name === 'Q2_K_S' && type === 'Q2_K');
+  return isCoarseType(type) || (name === 'Q2_K_S' && type === 'Q2_K');
 }
 
 /** Whether any ordinary model needs one for this preset. */

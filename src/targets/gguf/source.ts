@@ -55,7 +55,9 @@ function fromGguf({ tensors, name }: Checkpoint, metadata: GgufMetadata): GgufSo
   }
   return {
     stem: name,
-    metadata: new Map([...metadata].filter(([key]) => !LAYOUT_KEYS.test(key) && !key.startsWith('quantize.imatrix.'))),
+    metadata: new Map(
+      [...metadata].filter(([key]) => !LAYOUT_KEYS.test(key) && !/^(quantize\.imatrix|bitpress\.feedback)\./.test(key)),
+    ),
     tensors: inLayerOrder(
       [...tensors.values()].map((tensor) => ({
         name: tensor.name,

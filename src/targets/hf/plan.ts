@@ -5,7 +5,7 @@ import type { ModelFolder } from '../folder/model-folder.ts';
 import { type FolderSettings, plainTensor, planFolder } from '../folder/plan.ts';
 
 /** Inner configs name a dtype too, and transformers obeys each. */
-function setDtype(fields: unknown, name: string | undefined): void {
+export function setDtype(fields: unknown, name: string | undefined): void {
   if (!(fields instanceof Object) || Array.isArray(fields) || Object.isFrozen(fields)) return;
   for (const [key, value] of Object.entries(fields)) {
     if (key === 'dtype' || key === 'torch_dtype') Object.assign(fields, { [key]: name });

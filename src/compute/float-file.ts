@@ -1,7 +1,7 @@
 import { closeSync, constants, openSync, writeSync } from 'node:fs';
-import type { Device } from '../compute/device.ts';
-import { type Matrix, rowsIn, runsOf } from '../compute/matrix.ts';
 import { readExactly } from '../io/local-file.ts';
+import type { Device } from './device.ts';
+import { type Matrix, rowsIn, runsOf } from './matrix.ts';
 
 /** The most that passes between a device and a file at once. */
 export const SLAB_FLOATS = 1 << 22;
