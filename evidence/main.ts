@@ -1,4 +1,5 @@
-// npm run evidence -- [memory] [forward] [faults] [sdnq] [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
+// npm run evidence -- [memory] [forward] [faults [--job NAME]…] [scale [--layers N]] [queue] [sdnq]
+//   [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
 import { parseArgs } from 'node:util';
 import { machine } from '../bench/work.ts';
 import installPeers from '../test/peers/install.ts';
@@ -6,6 +7,8 @@ import { runFaults } from './faults.ts';
 import { measureForwardMemory } from './forward.ts';
 import { measureMemory } from './memory.ts';
 import { measureQuality } from './quality.ts';
+import { measureQueue } from './queue.ts';
+import { measureScale } from './scale.ts';
 import { measureSdnq } from './sdnq.ts';
 
 const MODELS = ['openai-community/gpt2', 'HuggingFaceTB/SmolLM2-135M-Instruct', 'HuggingFaceTB/SmolLM2-1.7B-Instruct'];
@@ -14,6 +17,8 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     model: { type: 'string', multiple: true, default: MODELS },
+    job: { type: 'string', multiple: true },
+    layers: { type: 'string', default: '2' },
     presets: { type: 'string' },
     calibration: { type: 'string' },
     evaluation: { type: 'string' },
@@ -25,7 +30,9 @@ installPeers();
 console.log(machine());
 if (wanted('memory')) await measureMemory();
 if (wanted('forward')) measureForwardMemory();
-if (wanted('faults')) await runFaults();
+if (wanted('faults')) await runFaults(values.job);
+if (wanted('scale')) await measureScale(Number(values.layers));
+if (wanted('queue')) await measureQueue();
 if (wanted('sdnq')) {
   if (values.evaluation)
     for (const model of values.model.filter((id) => !id.includes('gpt2'))) measureSdnq(model, values.evaluation);
