@@ -3,12 +3,11 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { GGMLQuantizationType, gguf } from '@huggingface/gguf';
 import { median, table, WORK } from '../bench/work.ts';
-import type { QuantizeResult } from '../src/index.ts';
 import { MiB, sum } from '../src/runtime/sizes.ts';
-import { runCli, startCli } from '../test/support/cli.ts';
 import { referenceBytes, referenceDecode, relativeError } from '../test/support/reference-decoder.ts';
 import { ALL_LAYERS, commandRPlus } from './command-r-plus.ts';
 import { REPO, startRangeHub } from './range-hub.ts';
+import { startTimed, timed } from './timed.ts';
 
 /** The tensor data of llama.cpp's Q3_K_M of the real model. */
 const UPSTREAM_MIB = 48_607;
@@ -30,12 +29,7 @@ async function planAll(folder: string): Promise<void> {
   const model = commandRPlus(ALL_LAYERS);
   using hub = await startRangeHub(model.files, false);
   const plans = [];
-  for (let run = 0; run < 3; run++) {
-    const start = performance.now();
-    const { status, stdout, stderr } = await runCli([...JOB, '--dry-run', '--json'], { env: hub.env(folder) });
-    assert.equal(status, 0, stderr);
-    plans.push({ seconds: (performance.now() - start) / 1000, result: JSON.parse(stdout) as QuantizeResult });
-  }
+  for (let run = 0; run < 3; run++) plans.push(await timed([...JOB, '--dry-run'], hub.env(folder)));
   const tensors = plans[0]?.result.outputs[0]?.tensors ?? [];
   const total = sum(tensors, ({ bytes }) => bytes) / MiB;
   const norms = sum(tensors, ({ type, bytes }) => (type === 'F32' ? bytes : 0)) / MiB;
@@ -76,17 +70,14 @@ async function runLayers(folder: string, layers: number): Promise<void> {
   using hub = await startRangeHub(model.files);
   const output = join(folder, 'out.gguf');
   const start = performance.now();
-  const { child, done } = startCli([...JOB, '-o', output], { env: hub.env(folder) });
+  const { child, done } = startTimed([...JOB, '-o', output], hub.env(folder));
   const samples: { seconds: number; weights: number; resident: number }[] = [];
   const sampler = setInterval(() => {
     if (child.exitCode !== null) return;
     const resident = Number(/VmRSS:\s+(\d+)/.exec(fs.readFileSync(`/proc/${child.pid}/status`, 'utf8'))?.[1] ?? 0);
     samples.push({ seconds: (performance.now() - start) / 1000, weights: hub.bytesServed() / 2, resident });
   }, 50);
-  const { status, stderr } = await done;
-  clearInterval(sampler);
-  assert.equal(status, 0, stderr);
-  const seconds = (performance.now() - start) / 1000;
+  const { seconds, busy } = await done.finally(() => clearInterval(sampler));
 
   const row = table('tenth of the source', 'M weights/s', 'peak memory');
   const stretchOf = ({ weights }: { weights: number }) =>
@@ -102,6 +93,7 @@ async function runLayers(folder: string, layers: number): Promise<void> {
   const worst = await worstRow(output, model);
   console.log(
     `\nThe embedding and ${layers} layers, ${(model.weights / 1e9).toFixed(2)}B weights, took ${seconds.toFixed(1)} s. ` +
+      `The main thread, which fetches and hashes, worked for ${busy.toFixed(1)} s. ` +
       `${(hub.bytesServed() / (2 * model.weights)).toFixed(3)} times their bytes were fetched. ` +
       `The worst sampled row is ${(100 * worst).toFixed(1)}% from its source.`,
   );

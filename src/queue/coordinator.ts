@@ -143,7 +143,7 @@ class QueueRunner implements TileRunner {
   }
 
   #take(flight: Flight, reply: messages.Reply): void {
-    if (reply.kind === 'bytes') {
+    if (reply.kind === 'part') {
       // A tile may be run twice, and then starts over.
       if (reply.at === 0) flight.unpacker = new Unpacker(flight.task.sinks);
       if (reply.at === flight.unpacker?.received) flight.unpacker.write(reply.bytes);

@@ -8,7 +8,7 @@ import { BitpressError } from '../runtime/errors.ts';
 import { VERSION } from '../runtime/version.ts';
 
 /** Goes up with any change to these messages. */
-const FORMAT = 1;
+const FORMAT = 2;
 
 /** Two processes with the same build understand each other, and encode a tile to the same bytes. */
 export const BUILD = `${VERSION}+${FORMAT}.${hash('sha256', kernelBinary()).slice(0, 8)}`;
@@ -51,34 +51,50 @@ export function unpackOrder(text: string): Order {
   }
 }
 
-const sender = { tile: z.int(), worker: z.string() };
 /** The checksums of the pages that a worker fetched from the Hub, by location and page. */
 const pages = z.map(z.string(), z.map(count, count));
 export type Pages = z.infer<typeof pages>;
 
-const reply = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('bytes'), ...sender, at: count, bytes: z.instanceof(Uint8Array) }),
+const outcome = z.discriminatedUnion('kind', [
   z.object({
     kind: z.literal('done'),
-    ...sender,
     pages,
     results: z.array(z.looseObject({ checksum: count, energy: z.number(), error: z.number() })),
   }),
   z.object({
     kind: z.literal('failed'),
-    ...sender,
     pages,
+    worker: z.string(),
     error: z.object({ kind: z.enum(['usage', 'model', 'system', 'hub']), message: z.string() }),
   }),
 ]);
-export type Reply = z.infer<typeof reply>;
+export type Outcome = z.infer<typeof outcome>;
 
-export const packReply = (plain: Reply) => serialize(plain);
+/** Any number of parts of a tile's bytes, and then its outcome. */
+export type Reply = { tile: number } & ({ kind: 'part'; at: number; bytes: Uint8Array } | Outcome);
+
+/**
+ * A reply starts with two 64-bit floats: its tile, and a part's place in the tile's bytes. A part's bytes follow as they
+ * are, because each copy of them brings the next full garbage collection nearer.
+ */
+export const HEAD_BYTES = 16;
+const NOT_A_PART = -1;
+
+/** Fills in the head of a reply whose bytes are already in place. */
+export function withHead(reply: Buffer, tile: number, at: number): Buffer {
+  reply.writeDoubleLE(tile, 0);
+  reply.writeDoubleLE(at, 8);
+  return reply;
+}
+
+export const packOutcome = (tile: number, plain: Outcome) =>
+  withHead(Buffer.concat([Buffer.alloc(HEAD_BYTES), serialize(plain)]), tile, NOT_A_PART);
 
 /** An unreadable reply is as good as a lost one, so it gives nothing. */
-export function unpackReply(bytes: Uint8Array): Reply | undefined {
+export function unpackReply(reply: Buffer): Reply | undefined {
   try {
-    return reply.parse(deserialize(bytes));
+    const [tile, at, bytes] = [reply.readDoubleLE(0), reply.readDoubleLE(8), reply.subarray(HEAD_BYTES)];
+    return at === NOT_A_PART ? { tile, ...outcome.parse(deserialize(bytes)) } : { tile, kind: 'part', at, bytes };
   } catch {
     return undefined;
   }

@@ -1,7 +1,7 @@
 // A worker's side of the queue.
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { createReadStream, mkdtempDisposableSync, rmSync, writeFileSync } from 'node:fs';
+import { closeSync, mkdtempDisposableSync, openSync, readSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -38,13 +38,14 @@ interface Station {
   roster: Roster;
   runner: OrderRunner;
   scratch: string;
+  spareBuffers: Buffer[];
   served: Served;
   context: Context;
 }
 
-async function post({ server: { redis }, roster }: Station, job: string, reply: messages.Reply): Promise<void> {
+async function post({ server: { redis }, roster }: Station, job: string, reply: Buffer): Promise<void> {
   const key = messages.repliesKey(job);
-  let [waiting] = await Promise.all([redis.rpush(key, messages.packReply(reply)), redis.pexpire(key, REPLY_LIFE_MS)]);
+  let [waiting] = await Promise.all([redis.rpush(key, reply), redis.pexpire(key, REPLY_LIFE_MS)]);
   while (waiting > MOST_REPLIES_WAITING) {
     if (!(await roster.has(job))) throw new Error('The job has ended.');
     await sleep(ROOM_CHECK_MS);
@@ -52,23 +53,31 @@ async function post({ server: { redis }, roster }: Station, job: string, reply: 
   }
 }
 
+async function postParts(station: Station, { job, tile }: messages.Envelope, descriptor: number): Promise<void> {
+  const buffer = station.spareBuffers.pop() ?? Buffer.alloc(messages.HEAD_BYTES + PART_BYTES);
+  for (let at = 0; ;) {
+    const length = readSync(descriptor, buffer, messages.HEAD_BYTES, PART_BYTES, at);
+    if (length === 0) break;
+    await post(station, job, messages.withHead(buffer.subarray(0, messages.HEAD_BYTES + length), tile, at));
+    at += length;
+  }
+  station.spareBuffers.push(buffer);
+}
+
 /** An order that ends without a reply is sent again by its job. */
-async function answer(station: Station, { job, tile, order: packed }: messages.Envelope): Promise<void> {
+async function answer(station: Station, envelope: messages.Envelope): Promise<void> {
   const { roster, runner, served, context } = station;
+  const { job, tile } = envelope;
   if (!(await roster.has(job))) return;
-  const sender = { tile, worker: roster.self.name };
-  const path = join(station.scratch, randomUUID());
   const pages: messages.Pages = new Map();
   try {
-    const order = messages.unpackOrder(packed);
-    writeFileSync(path, '');
-    const results = await runner.run(order, path, pages);
-    let at = 0;
-    for await (const bytes of createReadStream(path, { highWaterMark: PART_BYTES })) {
-      await post(station, job, { kind: 'bytes', ...sender, at, bytes });
-      at += bytes.length;
-    }
-    await post(station, job, { kind: 'done', ...sender, pages, results: results.map((result) => ({ ...result })) });
+    const order = messages.unpackOrder(envelope.order);
+    using held = new DisposableStack();
+    const path = held.adopt(join(station.scratch, randomUUID()), (made) => rmSync(made, { force: true }));
+    const descriptor = held.adopt(openSync(path, 'w+'), closeSync);
+    const results = (await runner.run(order, path, pages)).map((result) => ({ ...result }));
+    await postParts(station, envelope, descriptor);
+    await post(station, job, messages.packOutcome(tile, { kind: 'done', pages, results }));
     served.tiles++;
     served.weights += order.task.rows * order.task.view.columns;
   } catch (thrown) {
@@ -77,9 +86,8 @@ async function answer(station: Station, { job, tile, order: packed }: messages.E
     const { kind, message } =
       error instanceof BitpressError ? error : { kind: 'system' as const, message: `Unexpected failure: ${error}` };
     notify(context, `A tile failed: ${message}`);
-    await post(station, job, { kind: 'failed', ...sender, pages, error: { kind, message } });
-  } finally {
-    rmSync(path, { force: true });
+    const worker = roster.self.name;
+    await post(station, job, messages.packOutcome(tile, { kind: 'failed', pages, worker, error: { kind, message } }));
   }
 }
 
@@ -91,7 +99,7 @@ export async function serve(url: string, root: string, threads: number, context:
   await using roster = new Roster(server, 'worker', SLOTS_PER_THREAD * threads, context);
   await roster.beat().catch((error) => Promise.reject(server.explain(error)));
   const served = { tiles: 0, weights: 0 };
-  const station = { server, roster, runner, scratch: scratch.path, served, context };
+  const station = { server, roster, runner, scratch: scratch.path, spareBuffers: [], served, context };
   const held = new Set<Promise<void>>();
   const worker = new Worker(
     messages.TILE_QUEUE,

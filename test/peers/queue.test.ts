@@ -212,7 +212,7 @@ test('a worker answers bad orders with an error, and writes nowhere that an orde
     await orders.add('tile', { job: roster.self.id, tile: 0, order }, { removeOnComplete: true });
     for (;;) {
       const reply = messages.unpackReply((await replies.blpopBuffer(messages.repliesKey(roster.self.id), 30))[1]);
-      if (reply.kind !== 'bytes') return reply.error?.message ?? reply.kind;
+      if (reply.kind !== 'part') return reply.error?.message ?? reply.kind;
     }
   };
   const [location, outside] = [join(source, 'tokenizer.json'), join(scratch(), 'outside')];
