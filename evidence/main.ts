@@ -1,4 +1,4 @@
-// npm run evidence -- [memory] [forward] [faults [--job NAME]…] [scale [--layers N]] [queue] [sdnq]
+// npm run evidence -- [memory] [forward] [faults [--job NAME]…] [scale [--layers N]] [queue [--size N]] [sdnq]
 //   [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
 import { parseArgs } from 'node:util';
 import { machine } from '../bench/work.ts';
@@ -18,7 +18,8 @@ const { values, positionals } = parseArgs({
   options: {
     model: { type: 'string', multiple: true, default: MODELS },
     job: { type: 'string', multiple: true },
-    layers: { type: 'string', default: '2' },
+    layers: { type: 'string', default: '1' },
+    size: { type: 'string', default: '1' },
     presets: { type: 'string' },
     calibration: { type: 'string' },
     evaluation: { type: 'string' },
@@ -32,7 +33,7 @@ if (wanted('memory')) await measureMemory();
 if (wanted('forward')) measureForwardMemory();
 if (wanted('faults')) await runFaults(values.job);
 if (wanted('scale')) await measureScale(Number(values.layers));
-if (wanted('queue')) await measureQueue();
+if (wanted('queue')) await measureQueue(Number(values.size));
 if (wanted('sdnq')) {
   if (values.evaluation)
     for (const model of values.model.filter((id) => !id.includes('gpt2'))) measureSdnq(model, values.evaluation);

@@ -13,15 +13,16 @@ import { timed } from './timed.ts';
 
 const ROUNDS = 2;
 
-/** One layer, beside an importance matrix in llama.cpp's older format that favours no column. */
-const smallLayer = () =>
-  prepared('generated-67M', (folder) => {
+/** Layers of 67M weights, beside an importance matrix in llama.cpp's older format that favours no column. */
+const smallLayers = (layers: number) =>
+  prepared(`generated-67M-${layers}`, (folder) => {
     const config = { hidden_size: 2048, intermediate_size: 8192, num_attention_heads: 16, num_key_value_heads: 16 };
-    writeLlama(folder, { config: { ...config, num_hidden_layers: 1 }, dtype: 'BF16' });
+    writeLlama(folder, { config: { ...config, num_hidden_layers: layers }, dtype: 'BF16' });
     const int = (value: number) => new Uint8Array(Int32Array.of(value).buffer);
-    const entries = ['attn_q', 'attn_k', 'attn_v', 'attn_output', 'ffn_gate', 'ffn_up', 'ffn_down'].map((role) => {
-      const name = Buffer.from(`blk.0.${role}.weight`);
-      const ones = new Float32Array(role === 'ffn_down' ? config.intermediate_size : config.hidden_size).fill(1);
+    const roles = ['attn_q', 'attn_k', 'attn_v', 'attn_output', 'ffn_gate', 'ffn_up', 'ffn_down'];
+    const names = range(layers).flatMap((layer) => roles.map((role) => Buffer.from(`blk.${layer}.${role}.weight`)));
+    const entries = names.map((name) => {
+      const ones = new Float32Array(name.includes('ffn_down') ? config.intermediate_size : config.hidden_size).fill(1);
       return [int(name.length), name, int(1), int(ones.length), new Uint8Array(ones.buffer)];
     });
     fs.writeFileSync(join(folder, 'imatrix.dat'), Buffer.concat([int(entries.length), ...entries.flat()]));
@@ -80,9 +81,10 @@ async function measureJob(target: string, source: string, flags: string[], fleet
   );
 }
 
-/** Times one worker against two, and gives the rates that limit a larger fleet. */
-export async function measureQueue(): Promise<void> {
+/** Times one worker against two, and gives the rates that limit a larger fleet. `size` multiplies the layers. */
+export async function measureQueue(size: number): Promise<void> {
   // Q4_K's bytes cost about as much to carry as to make. IQ3_S takes far longer to make.
-  await measureJob('q4_k_m', generatedLayers('8B', 2), [], [0, 1, 2]);
-  await measureJob('iq3_s', smallLayer(), ['--imatrix', join(smallLayer(), 'imatrix.dat')], [1, 2]);
+  await measureJob('q4_k_m', generatedLayers('8B', 2 * size), [], [0, 1, 2]);
+  const small = smallLayers(size);
+  await measureJob('iq3_s', small, ['--imatrix', join(small, 'imatrix.dat')], [1, 2]);
 }

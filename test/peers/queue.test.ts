@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Queue } from 'bullmq';
+import { Queue, Worker } from 'bullmq';
 import { Redis } from 'ioredis';
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { quantize, worker } from '../../src/index.ts';
@@ -171,6 +171,29 @@ test('a download that is damaged for a worker alone is caught', async () => {
   expect(notices.join()).toMatch(/does not match its published hash. Fetching it again/);
 });
 
+test('a tile that arrives damaged is sent again', async () => {
+  const { root, source } = model();
+  const redis = useRedis();
+  // Orders of jobs that earlier tests killed may still be there.
+  await redis.flushall();
+  const faulty = new Worker(messages.TILE_QUEUE, null, { connection: useRedis(), prefix: messages.PREFIX });
+  onTestFinished(() => faulty.close(true));
+  const result = queued({ source, to: 'q8_0' });
+  let order: Awaited<ReturnType<typeof faulty.getNextJob>>;
+  while (!order) order = await faulty.getNextJob('token');
+  const { job, tile } = order.data;
+  const results = [{ checksum: 1, energy: 1, error: 0 }];
+  await redis.rpush(
+    messages.repliesKey(job),
+    messages.withHead(Buffer.alloc(2 ** 21, 0x55), tile, 0),
+    messages.packOutcome(tile, { kind: 'done', pages: new Map(), results }),
+  );
+  await order.moveToCompleted(null, 'token', false);
+  const stop = useWorker(root);
+  expect(await result).toEqual(await made({ source, to: 'q8_0' }));
+  expect((await stop()).tiles).toBe(21);
+});
+
 test('each side uses its own token, and neither token nor output path crosses the queue', async () => {
   const { root, source } = model();
   const hub = await useHub(source);
@@ -199,7 +222,7 @@ test('a worker reads nothing outside its root, by path or by link', async () => 
   expect((await stop()).tiles).toBe(0);
 });
 
-test('a worker answers bad orders with an error, and writes nowhere that an order names', async () => {
+test('a worker waits for room, answers bad orders with an error, and writes nowhere that an order names', async () => {
   const { root, source } = model();
   useWorker(root);
   const context = { signal: new AbortController().signal, emit() {} };
@@ -208,8 +231,9 @@ test('a worker answers bad orders with an error, and writes nowhere that an orde
   await roster.beat();
   const orders = new Queue(messages.TILE_QUEUE, { connection: server.redis, prefix: messages.PREFIX });
   const replies = server.connect();
-  const ask = async (order) => {
+  const ask = async (order, reading?) => {
     await orders.add('tile', { job: roster.self.id, tile: 0, order }, { removeOnComplete: true });
+    await reading;
     for (;;) {
       const reply = messages.unpackReply((await replies.blpopBuffer(messages.repliesKey(roster.self.id), 30))[1]);
       if (reply.kind !== 'part') return reply.error?.message ?? reply.kind;
@@ -218,14 +242,23 @@ test('a worker answers bad orders with an error, and writes nowhere that an orde
   const [location, outside] = [join(source, 'tokenizer.json'), join(scratch(), 'outside')];
   fs.writeFileSync(outside, 'x'.repeat(1024));
   const disk = (path) => [path, { kind: 'disk', stamp: stampOf(path) }];
-  const order = ({ sources = [disk(location)], importance, ...changes }) => {
+  const order = ({ sources = [disk(location)], importance, ...changes }, reading?) => {
     const encoding = { kind: 'blocks', type: 'F32', copies: false, importance };
     const sinks = [{ name: 'x', encoding, path: outside, spans: [{ offset: 0, bytes: 128, pieces: 1, stride: 0 }] }];
     const view = { kind: 'stored', rows: 1, columns: 32, location, offset: 0, type: 'BF16' };
     const task = { kind: 'tile', firstRow: 0, rows: 1, view, sinks, ...changes };
-    return ask(messages.packOrder({ task, sources: new Map(sources) }));
+    return ask(messages.packOrder({ task, sources: new Map(sources) }), reading);
   };
-  expect(await order({})).toBe('done');
+  // While many replies are unread, it sends one part and waits.
+  const [key, unread] = [messages.repliesKey(roster.self.id), messages.withHead(Buffer.alloc(16), 0, 0)];
+  await server.redis.rpush(key, ...Array(40).fill(unread));
+  const { promise: reading, resolve: read } = Promise.withResolvers<void>();
+  const answer = order({}, reading);
+  await expect.poll(() => server.redis.llen(key), { timeout: 30_000 }).toBe(41);
+  await sleep(200);
+  expect(await server.redis.llen(key)).toBe(41);
+  read();
+  expect(await answer).toBe('done');
   expect(fs.readFileSync(outside, 'utf8')).toBe('x'.repeat(1024));
   const importance = { location: outside, offset: 0, matrixRows: 1 };
   expect(await order({ importance })).toMatch(/a file that it does not list/);
