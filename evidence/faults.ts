@@ -15,6 +15,11 @@ const SHARDS = ['--max-shard-size', '5MB'];
 const JOBS = {
   gguf: { kills: 35, config: MIDSIZE, flags: ['--to', 'q4_k_m,q8_0', ...SHARDS] },
   sdnq: { kills: 35, config: MIDSIZE, flags: ['--to', 'sdnq:uint4,sdnq:int8', ...SHARDS] },
+  calibrated: {
+    kills: 30,
+    config: { num_hidden_layers: 3 },
+    flags: ['--to', 'q4_k_m', '--calibrate', '--chunks', '4', '--context', '64', '--device', 'cpu'],
+  },
 };
 const KILLS_IN_A_ROW = 5;
 const QUEUE_VICTIMS = ['worker', 'job', 'server'] as const;
@@ -105,7 +110,7 @@ async function killRepeatedly(subject: Subject, kills: number): Promise<string> 
   for (let inARow = 0; killed < kills || inARow > 0;) {
     const { child, done } = await subject.start();
     if (inARow < KILLS_IN_A_ROW && killed < kills) {
-      await subject.waitShare(random());
+      await Promise.race([subject.waitShare(random()), done]);
       child.kill(random() < 0.2 ? 'SIGINT' : 'SIGKILL');
     }
     const end = await done;

@@ -43,7 +43,7 @@ function useWorker(root) {
 }
 
 function useRedis() {
-  const redis = new Redis(valkey.url);
+  const redis = new Redis(valkey.url, { maxRetriesPerRequest: null });
   onTestFinished(() => redis.disconnect());
   return redis;
 }
@@ -60,7 +60,7 @@ test.each([
   { to: 'q4_k_m,q8_0,sdnq:uint4,hf:f16', maxShardSize: '500KB' },
   { to: 'sdnq:int8', sdnq: { use_quantized_matmul: true } },
   { to: 'sdnq:uint3', svdRank: 8, dynamic: true },
-  { to: 'iq3_s', chunks: 1, context: 32 },
+  { to: 'q4_k_m', calibrate: true, chunks: 2, context: 32 },
 ])('workers give the bytes of one machine: %j', async (options) => {
   const { root, source } = model();
   const stop = useWorker(root);
