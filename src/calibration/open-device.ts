@@ -29,6 +29,8 @@ export interface DeviceNeeds {
   /** In a mixture, each expert sees this share of the tokens. */
   share: number;
   hostBytes: number;
+  /** The tokens times the weights that they go through. */
+  work: number;
 }
 
 export interface Bench {
@@ -45,6 +47,9 @@ const STAGING_FLOATS = 1 << 22;
 const DRIVER_BYTES = 512 * MiB;
 /** A GPU's memory is not all ours to fill. */
 const GPU_HEADROOM = 1.3;
+
+/** Below this, starting threads takes longer than the work. */
+const SMALL_WORK = 2 ** 31;
 
 /** A tokenizer's tables, for each of its tokens, and the rest of what planning leaves behind. */
 const TOKEN_BYTES = 1536;
@@ -68,6 +73,9 @@ export function deviceNeeds(
     ),
     widest: most((network) => blockMemory(network).widest),
     wanted,
+    work:
+      tokens.length *
+      most(({ blocks, width }) => blocks.length * width * (4 * width + 3 * (blocks[0]?.mlps[0]?.up.weight.rows ?? 0))),
     share: 1 / most(({ blocks, expertsUsed }) => (blocks[0]?.mlps.length ?? 1) / expertsUsed),
     hostBytes: hostBytes + PLANNING_BYTES + 64 * tokens.length + TOKEN_BYTES * most(({ head }) => head.weight.rows),
   };
@@ -104,11 +112,12 @@ export async function openDevice(
   context: Context,
   resources: AsyncDisposableStack,
 ): Promise<Bench> {
-  const count = forwardThreads(needs, limits);
+  const isSmall = needs.work < SMALL_WORK;
+  const count = forwardThreads(needs, isSmall ? { ...limits, threads: 1 } : limits);
   const held = memoryFor(count, { sharedBytes: needs.hostBytes, tileBytes: DECODING_BYTES + SCRATCH_BYTES });
   const least = needs.fixed + needs.perChunk;
   const free = Math.max(least, ((limits.memory ?? 0.8 * process.availableMemory()) - held) / 4);
-  const runner = resources.use(await startRunner(Number.POSITIVE_INFINITY, count, []));
+  const runner = resources.use(await startRunner(isSmall ? 0 : Number.POSITIVE_INFINITY, count, []));
   const onCpu = (capacity: number) => new Device(cpuBackend({ count, run: runner.run }, capacity, context.signal));
   const ready = (device: Device, { chunksAtOnce, spare }: Omit<Bench, 'device'>) => {
     notify(context, `Running on the ${device.backend.name}.`);

@@ -18,7 +18,7 @@ const bytesOf = ({ buffer, byteOffset, byteLength }: ArrayBufferView) => new Uin
 export class FloatFile implements Disposable {
   readonly path: string;
   readonly descriptor: number;
-  #slab: Float32Array | undefined;
+  #slab = new Float32Array();
 
   constructor(path: string) {
     this.path = path;
@@ -39,7 +39,8 @@ export class FloatFile implements Disposable {
   /** Reads into a matrix the rows of a file of such rows, from `firstRow` on. */
   async loadRows(device: Device, matrix: Matrix, firstRow: number): Promise<void> {
     const { columns } = matrix;
-    this.#slab ??= new Float32Array(SLAB_FLOATS);
+    const length = Math.min(SLAB_FLOATS, matrix.rows * columns);
+    if (this.#slab.length < length) this.#slab = new Float32Array(length);
     for (const [first, rows] of runsOf(matrix.rows, Math.floor(SLAB_FLOATS / columns))) {
       await device.write(
         rowsIn(matrix, first, rows),

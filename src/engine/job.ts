@@ -5,7 +5,7 @@ import type { InputFile } from '../io/input-file.ts';
 import { LocalFile } from '../io/local-file.ts';
 import { BitpressError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
-import { type Limits, memoryFor, type Needs, threadsWithin } from '../runtime/memory.ts';
+import { type Limits, memoryFor, type Needs, THREAD_BYTES, threadsWithin } from '../runtime/memory.ts';
 import { sum } from '../runtime/sizes.ts';
 import { Draft, draftFolder } from './draft.ts';
 import { Filler, type PendingTile, pendingTiles, weightsIn } from './fill.ts';
@@ -24,14 +24,14 @@ export interface JobSettings extends Limits {
   force: boolean;
   /** What planning left in memory, beyond the plans themselves. */
   planningBytes: number;
-  /** The least that the plans' stages hold. */
+  /** The least that the plans' stages hold, on threads of their own. */
   stageMemory?: Needs | undefined;
   /** What runs the tiles. Default: this machine's threads. */
   startRunner?: StartRunner | undefined;
 }
 
-/** A tile with feedback takes about this many times as long as a plain one. */
-const STAGED_COST = 16;
+/** A tile with feedback takes at least this many times as long as a plain one. */
+const STAGED_COST = 4;
 
 /** Plans that have passed every check that needs no writing. */
 export class Job {
@@ -58,7 +58,7 @@ export class Job {
     const stages = settings.stageMemory ?? { sharedBytes: 0, tileBytes: 0 };
     this.threads = threadsWithin(settings, {
       sharedBytes: needs.sharedBytes + stages.sharedBytes,
-      tileBytes: needs.tileBytes + stages.tileBytes,
+      tileBytes: needs.tileBytes + stages.tileBytes + (settings.stageMemory ? THREAD_BYTES : 0),
     });
     this.#heldBytes = memoryFor(this.threads, needs) - memoryFor(0, { sharedBytes: 0, tileBytes: 0 });
   }

@@ -5,7 +5,7 @@ import { MiB } from './sizes.ts';
 /** Node itself, the libraries, a plan and the garbage that waits for collection. */
 const BASE_BYTES = 112 * MiB;
 /** A worker's own JavaScript heap and stacks. */
-const THREAD_BYTES = 24 * MiB;
+export const THREAD_BYTES = 24 * MiB;
 
 export interface Limits {
   threads?: number | undefined;

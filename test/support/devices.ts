@@ -9,7 +9,17 @@ import { operate } from '../../src/operations/operation.ts';
 import { openRunnable } from '../../src/operations/running.ts';
 
 export function withDevice<T>(device: 'cpu' | 'gpu', floats: number, action: (device: Device) => Promise<T>) {
-  const needs = { chunks: 1, context: 1, fixed: floats, perChunk: 1, widest: 1, wanted: 0, share: 1, hostBytes: 0 };
+  const needs = {
+    chunks: 1,
+    context: 1,
+    fixed: floats,
+    perChunk: 1,
+    widest: 1,
+    wanted: 0,
+    share: 1,
+    hostBytes: 0,
+    work: Infinity,
+  };
   return operate({}, async (operation) => ({
     value: await action((await openDevice(needs, { device }, operation, operation.resources)).device),
   })).then(({ value }) => value);
