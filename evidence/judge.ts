@@ -1,13 +1,12 @@
 // A real model with what is needed to judge its files by llama-perplexity. All of it is kept for the next run.
-import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { readFileSync, statSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { bitpress, prepared, WORK } from '../bench/work.ts';
+import { bitpress, prepared } from '../bench/work.ts';
 import { layOutImatrix } from '../src/formats/imatrix.ts';
 import { readSafetensors } from '../src/formats/safetensors.ts';
 import { LocalFile } from '../src/io/local-file.ts';
 import { download, llama, llamaTool, parseKl, run } from '../test/peers/peers.ts';
 
-const EVALUATION_CHUNKS = 4;
 /** A build for this very processor judges several times faster than the portable one. */
 const PERPLEXITY = process.env.LLAMA_PERPLEXITY ?? llamaTool('perplexity');
 
@@ -23,8 +22,11 @@ export class Judge {
   readonly name: string;
   readonly folder: string;
   readonly source: string;
+  readonly #chunks: number;
 
-  constructor(model: string) {
+  /** `chunks` of each text are judged. */
+  constructor(model: string, chunks = 4) {
+    this.#chunks = chunks;
     this.name = model.replace(/.*\//, '');
     this.folder = download(model);
     this.source = this.kept('bf16.gguf', (path) =>
@@ -69,7 +71,7 @@ export class Judge {
 
   judge(file: string, texts: string[]): Verdict {
     const kl = texts.map((text) => {
-      const base = this.kept(`${stemOf(text)}.kld`, (path) =>
+      const base = this.kept(`${stemOf(text)}-${this.#chunks}.kld`, (path) =>
         run(PERPLEXITY, [
           '-m',
           this.source,
@@ -78,7 +80,7 @@ export class Judge {
           '-c',
           512,
           '--chunks',
-          EVALUATION_CHUNKS,
+          this.#chunks,
           '--kl-divergence-base',
           path,
         ]),
@@ -105,16 +107,8 @@ export class Judge {
     const verdicts = texts.map((text): Verdict => {
       const judged = (path: string) =>
         writeFileSync(path, JSON.stringify(this.judge(this.kept(`${name}.gguf`, write), [text])));
-      return JSON.parse(readFileSync(this.kept(`${name}-${stemOf(text)}.json`, judged), 'utf8'));
+      return JSON.parse(readFileSync(this.kept(`${name}-${stemOf(text)}-${this.#chunks}.json`, judged), 'utf8'));
     });
     return { bytes: verdicts[0]?.bytes ?? 0, kl: verdicts.flatMap(({ kl }) => kl) };
-  }
-
-  own(flags: (string | number)[], texts: string[]): Verdict {
-    const file = join(WORK, this.name, `judged-${process.pid}.gguf`);
-    bitpress('quantize', this.source, ...flags, '-o', file, '--force');
-    const verdict = this.judge(file, texts);
-    rmSync(file);
-    return verdict;
   }
 }

@@ -1,8 +1,10 @@
 // npm run evidence -- [memory] [forward] [faults [--job NAME]…] [scale [--layers N]] [queue [--size N]] [sdnq]
 //   [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
+//   [calibrated [--calibration FILE] --evaluation A,B [--model ID]… [--presets A,B] [--ways A,B] [--judged CHUNKS]]
 import { parseArgs } from 'node:util';
 import { machine } from '../bench/work.ts';
 import installPeers from '../test/peers/install.ts';
+import { measureCalibrated } from './calibrated.ts';
 import { runFaults } from './faults.ts';
 import { measureForwardMemory } from './forward.ts';
 import { measureMemory } from './memory.ts';
@@ -20,6 +22,8 @@ const { values, positionals } = parseArgs({
     job: { type: 'string', multiple: true },
     layers: { type: 'string', default: '1' },
     size: { type: 'string', default: '1' },
+    ways: { type: 'string', default: 'ordered,ordered+sized' },
+    judged: { type: 'string', default: '4' },
     presets: { type: 'string' },
     calibration: { type: 'string' },
     evaluation: { type: 'string' },
@@ -45,4 +49,17 @@ if (wanted('quality')) {
   if (calibrationText && evaluationText)
     for (const model of values.model) measureQuality({ model, presets, calibrationText, evaluationText });
   else console.log('Quality: skipped. Give two texts that do not overlap, with --calibration FILE --evaluation FILE.');
+}
+if (wanted('calibrated')) {
+  const { calibration, evaluation, presets = 'IQ2_M,IQ3_XXS,Q3_K_M,IQ4_XS,Q4_K_M', ways, judged } = values;
+  const settings = {
+    calibration,
+    presets: presets.toUpperCase().split(','),
+    ways: ways.split(','),
+    judgedChunks: Number(judged),
+  };
+  if (evaluation)
+    for (const model of values.model)
+      await measureCalibrated({ ...settings, model, evaluations: evaluation.split(',') });
+  else console.log('Calibrated quality: skipped. Give texts with --evaluation A,B.');
 }

@@ -52,7 +52,7 @@ function locate(view: View, from: number, to: number): SourceSpan {
 }
 
 /** About which source bytes a tile reads. A read outside them still works, but is fetched a second time. */
-export function sourceSpan({ view }: Work, { firstRow, rows }: Tile): SourceSpan {
+export function sourceSpan({ view }: Pick<Work, 'view'>, { firstRow, rows }: Tile): SourceSpan {
   const span = locate(view, firstRow * view.columns, (firstRow + rows) * view.columns);
   return span.end - span.start > LARGEST_HELD ? { ...span, end: span.start } : span;
 }

@@ -1,7 +1,6 @@
 import type { TileResult, TileTask } from '../engine/run-tile.ts';
 import { sourceSpan } from '../engine/streams.ts';
 import type { ThreadPool } from '../engine/tile-runner.ts';
-import type { Work } from '../engine/tiles.ts';
 import type { HubClient } from '../io/hub/client.ts';
 import type { HubFile } from '../io/hub/hub-file.ts';
 import { isRemote } from '../io/input-file.ts';
@@ -68,7 +67,7 @@ export class OrderRunner implements AsyncDisposable {
   /** One request before the tile takes a thread, in place of several while the thread waits. */
   async #fetchAhead(task: TileTask, remote: ReadonlyMap<string, HubFile>): Promise<void> {
     if (remote.size === 0) return;
-    const { location, start, end } = sourceSpan({ view: task.view } as Work, task);
+    const { location, start, end } = sourceSpan(task, task);
     if (start < end) await remote.get(location)?.hold(start, end);
   }
 
