@@ -1,4 +1,4 @@
-// npm run bench -- [TARGET…] [--threads N] [--layers N]: whole processes, side by side, as ratios.
+// npm run bench -- [TARGET…] [--threads N] [--layers N] [--quip-sharp CHECKOUT]: whole processes, side by side, as ratios.
 import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import installPeers from '../test/peers/install.ts';
@@ -7,6 +7,7 @@ import { benchForward } from './forward.ts';
 import { benchGguf, benchIQuants } from './gguf.ts';
 import { benchGpu } from './gpu.ts';
 import { firstLayers } from './model.ts';
+import { benchQuip, checkQuipFiles } from './quip.ts';
 import { benchSdnq } from './sdnq.ts';
 import { benchVerbs } from './verbs.ts';
 import { bitpress, machine, median, seconds } from './work.ts';
@@ -15,6 +16,7 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     threads: { type: 'string', default: String(availableParallelism()) },
+    'quip-sharp': { type: 'string' },
     layers: { type: 'string', default: '6' },
   },
 });
@@ -30,6 +32,10 @@ for (const bench of [benchGguf, benchSdnq]) bench(model, Number(values.threads),
 if (wanted('verbs')) benchVerbs(model);
 if (wanted('forward')) benchForward(model, Number(values.threads));
 if (wanted('gpu')) await benchGpu(PYTHON);
+if (wanted('quip') && values['quip-sharp']) {
+  checkQuipFiles(values['quip-sharp'], await firstLayers(2, '135M'));
+  await benchQuip(await firstLayers(1), values['quip-sharp'], Number(values.threads));
+}
 // llama-quantize takes minutes for each i-quant on more.
 console.log('\nOn one layer:');
 benchIQuants(await firstLayers(1), Number(values.threads), wanted);

@@ -6,16 +6,14 @@ import { download } from '../test/peers/peers.ts';
 import { safetensorsHeader } from '../test/support/models.ts';
 import { prepared } from './work.ts';
 
-const REPO = 'HuggingFaceTB/SmolLM2-1.7B-Instruct';
-
 /** The embedding and first layers of a real model: real weights, at a size that the peers finish in minutes. */
-export async function firstLayers(layers: number): Promise<string> {
-  const source = download(REPO);
+export async function firstLayers(layers: number, size = '1.7B'): Promise<string> {
+  const source = download(`HuggingFaceTB/SmolLM2-${size}-Instruct`);
   const file = new LocalFile(join(source, 'model.safetensors'), 'model.safetensors');
   const kept = (await readSafetensors(file)).filter(
     ({ name }) => Number(/layers\.(\d+)/.exec(name)?.[1] ?? 0) < layers,
   );
-  const folder = prepared(`bench-${layers}/model`, (path) => {
+  const folder = prepared(`bench-${size}-${layers}/model`, (path) => {
     mkdirSync(path, { recursive: true });
     for (const name of ['tokenizer.json', 'tokenizer_config.json']) copyFileSync(join(source, name), join(path, name));
     const config = JSON.parse(readFileSync(join(source, 'config.json'), 'utf8'));

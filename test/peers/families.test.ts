@@ -2,14 +2,18 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
+import { evaluate } from '../../src/index.ts';
 import { scratch } from '../support/files.ts';
 import { toFolder } from '../support/folders.ts';
+import { gradientGap } from '../support/gradients.ts';
+import { TEXT } from '../support/lively.ts';
 import { convert, openGguf } from '../support/outputs.ts';
 import { relativeError } from '../support/reference-decoder.ts';
 import { llamaAnswer } from './logits.ts';
 import { CONVERTER, download, llama, python, withSoftwareGpu } from './peers.ts';
 
 const REAL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
+const NOT_RUN = /^(qwen2moe|qwen35|gemma4|gpt-oss|deepseek|glm|bert)/;
 const root = mkdtempSync(join(tmpdir(), 'bitpress-'));
 afterAll(() => rmSync(root, { recursive: true }));
 
@@ -32,8 +36,7 @@ test.each(['cpu', 'gpu'])("our own forward pass on the %s gives transformers' lo
   const jobs = GENERATED.map((name) => [join(root, name), answers[name].ids]);
   for (const [at, logits] of withSoftwareGpu('forward-logits.ts', device, JSON.stringify(jobs)).entries()) {
     const name = GENERATED[at];
-    if (/^(qwen2moe|qwen35|gemma4|gpt-oss|deepseek|glm|bert)/.test(name))
-      expect.soft(logits, name).toMatch(/--imatrix/);
+    if (NOT_RUN.test(name)) expect.soft(logits, name).toMatch(/--imatrix/);
     // The GPU rounds the factors of its large products to f16.
     else
       expect
@@ -41,6 +44,31 @@ test.each(['cpu', 'gpu'])("our own forward pass on the %s gives transformers' lo
         .toBeLessThan(device === 'gpu' ? 1e-2 : 1e-4);
   }
 });
+
+const RUNNABLE = GENERATED.filter((name) => !NOT_RUN.test(name));
+
+test.each(RUNNABLE)("%s's backward pass has its forward one's slope", async (name) => {
+  // A router's choices and a cap on scores count as fixed.
+  expect(await gradientGap(join(root, name))).toBeLessThan(/moe|mixtral|gemma2/.test(name) ? 0.25 : 0.01);
+});
+
+test.each(['gpt2', 'phi4-mini', 'gemma2', 'command-r', 'qwen3', 'qwen3moe'])(
+  '%s keeps its function when scales are folded, and gains from feedback',
+  async (name) => {
+    const [source, few] = [join(root, name), { context: 32, chunks: 4, device: 'cpu' }];
+    const options = [
+      { to: 'f32', foldScales: true, ...few },
+      { to: 'q4_0' },
+      { to: 'q4_0', calibrate: TEXT, damping: 0.1, ...few },
+    ];
+    const files = [];
+    for (const own of options) files.push((await convert(source, own)).path);
+    const [folded, plain, steered] = (
+      await evaluate({ source: files, against: source, text: TEXT, ...few })
+    ).models.map(({ kl }) => kl);
+    expect([folded < 1e-3 * plain, steered < plain]).toEqual([true, true]);
+  },
+);
 
 async function expectSameAs(upstreamPath, path) {
   const [theirs, ours] = [await openGguf(upstreamPath), await openGguf(path)];
