@@ -10,15 +10,20 @@ export const SHAPES = {
 /** A prime, so that no two rows are alike. */
 const PATTERN_VALUES = 4_194_301;
 
-/** Some layers of a large model's shape, with random weights and a tokenizer of bytes. */
+/** A BF16 model with random weights and a tokenizer of bytes. */
+export function writeGenerated(folder: string, config: object, shapes: Record<string, number[]>): void {
+  models.writeSideFiles(folder, config);
+  const { header, size } = models.bf16Header(shapes);
+  const pattern = models.toBf16(models.randomValues(PATTERN_VALUES));
+  const file = openSync(join(folder, 'model.safetensors'), 'w');
+  writeFileSync(file, header);
+  for (let left = size; left > 0; left -= pattern.length) writeFileSync(file, pattern.subarray(0, left));
+  closeSync(file);
+}
+
+/** Some layers of a large model's shape. */
 export const generatedLayers = (shape: keyof typeof SHAPES, layers: number) =>
   prepared(`generated-${shape.replaceAll(' ', '')}-${layers}`, (folder) => {
     const config = { ...models.LLAMA, ...SHAPES[shape], num_hidden_layers: layers, max_position_embeddings: 8192 };
-    models.writeSideFiles(folder, config);
-    const { header, size } = models.bf16Header(models.llamaShapes(config));
-    const pattern = models.toBf16(models.randomValues(PATTERN_VALUES));
-    const file = openSync(join(folder, 'model.safetensors'), 'w');
-    writeFileSync(file, header);
-    for (let left = size; left > 0; left -= pattern.length) writeFileSync(file, pattern.subarray(0, left));
-    closeSync(file);
+    writeGenerated(folder, config, models.llamaShapes(config));
   });

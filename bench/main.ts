@@ -9,6 +9,7 @@ import { benchGpu } from './gpu.ts';
 import { firstLayers } from './model.ts';
 import { benchQuip, checkQuipFiles } from './quip.ts';
 import { benchSdnq } from './sdnq.ts';
+import { benchSweep } from './sweep.ts';
 import { benchVerbs } from './verbs.ts';
 import { bitpress, machine, median, seconds } from './work.ts';
 
@@ -31,6 +32,7 @@ console.log(`bitpress --help: ${(1000 * help).toFixed(0)} ms`);
 for (const bench of [benchGguf, benchSdnq]) bench(model, Number(values.threads), wanted);
 if (wanted('verbs')) benchVerbs(model);
 if (wanted('forward')) benchForward(model, Number(values.threads));
+if (positionals.some((name) => name.startsWith('sweep'))) await benchSweep(wanted);
 if (wanted('gpu')) await benchGpu(PYTHON);
 if (wanted('quip') && values['quip-sharp']) {
   checkQuipFiles(values['quip-sharp'], await firstLayers(2, '135M'));

@@ -54,8 +54,10 @@ export class Workspace implements Disposable {
     fs.writeFileSync(this.path(`${mark}.done`), '');
   }
 
-  clear(): void {
-    for (const name of fs.readdirSync(this.folder)) if (!name.startsWith(JOURNAL)) fs.rmSync(this.path(name));
+  /** Removes its files, but for those that are `kept`. */
+  clear(kept = /^$/): void {
+    for (const name of fs.readdirSync(this.folder))
+      if (!name.startsWith(JOURNAL) && !kept.test(name)) fs.rmSync(this.path(name));
   }
 
   unmark(mark: string): void {

@@ -10,6 +10,7 @@ import { dampingOf, unfold } from '../../src/methods/hessian.ts';
 import { withDevice } from '../support/devices.ts';
 import { digest, editJson, scratch } from '../support/files.ts';
 import { CALIBRATED, divergences, FEW, livelyLlama, TEXT } from '../support/lively.ts';
+import { useHub } from '../support/mock-hub.ts';
 import { randomValues, writeMixtral } from '../support/models.ts';
 import { convert, openGguf } from '../support/outputs.ts';
 
@@ -140,4 +141,24 @@ test.each([
   [{ calibrate: 'nowhere.txt' }, /does not exist/],
 ])('%o is refused', async (options, message) => {
   await expect(convert(livelyLlama(), options)).rejects.toThrow(message);
+});
+
+test('a source and its Hessians on the Hub give the bytes that they give on disk', async () => {
+  const [source, hessians] = [livelyLlama({ num_hidden_layers: 1 }), join(scratch(), 'hessians')];
+  await calibrate({ source, text: TEXT, output: hessians, ...FEW });
+  const { files } = await useHub(source);
+  for (const name of fs.readdirSync(hessians)) files.set(`stats/${name}`, fs.readFileSync(join(hessians, name)));
+  for (const [local, remote] of [
+    [TEXT, TEXT],
+    [hessians, 'test/model:stats'],
+  ]) {
+    const options = { to: 'gguf', bpw: 4, ...FEW, chunks: 2 };
+    const [expected, found] = [
+      await convert(source, { ...options, calibrate: local }),
+      await convert('test/model', { ...options, calibrate: remote }),
+    ];
+    const [own, streamed] = [await openGguf(expected.path), await openGguf(found.path)];
+    for (const name of Object.keys(own.types))
+      expect(streamed.bytesOf(name).equals(own.bytesOf(name)), name).toBe(true);
+  }
 });

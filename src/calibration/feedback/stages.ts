@@ -194,4 +194,6 @@ export async function runStages(feedback: Feedback, staged: Staged, staging: Sta
     await workspace.mark(`step-${step + 1}`, [`results-${step + 1}.json`, ...(block ? to : [])].map(path));
     for (const name of [...from, `results-${step}.json`]) rmSync(path(name), { force: true });
   }
+  // The job's other outputs need the room.
+  workspace.clear(/\.(done|json)$/);
 }
