@@ -1,7 +1,7 @@
 // Every verb and target on shapes that nothing was tuned on, at two sizes, through the command line and the library.
 import { mkdtempDisposableSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import * as library from '../src/index.ts';
+import { calibrate, evaluate, extract, inspect, merge, quantize, split, verify } from '../src/index.ts';
 import { product, range, sum } from '../src/runtime/sizes.ts';
 import { LLAMA, llamaShapes } from '../test/support/models.ts';
 import { writeGenerated } from './generated.ts';
@@ -51,11 +51,12 @@ const SHAPES = {
     llama({ vocab_size: 48_000 * size + 3, num_hidden_layers: 1, tie_word_embeddings: true }),
 };
 
+const VERBS = { calibrate, evaluate, extract, inspect, merge, quantize, split, verify };
 const FEW = { chunks: 2, context: 128, device: 'cpu' };
 const TEXT = join(import.meta.dirname, '../texts/english.txt');
 
 /** A verb and its options, beside the source. Those that write get an output. */
-const JOBS: Record<string, [keyof typeof library, object]> = {
+const JOBS: Record<string, [keyof typeof VERBS, object]> = {
   ...Object.fromEntries(['q4_k_m', 'q8_0', 'iq4_xs', 'sdnq:uint4', 'hf:f16'].map((to) => [to, ['quantize', { to }]])),
   'q4_k_m --calibrate': ['quantize', { to: 'q4_k_m', calibrate: TEXT, ...FEW }],
   'gguf --bpw': ['quantize', { to: 'gguf', bpw: 6, ...FEW }],
@@ -88,7 +89,7 @@ export async function benchSweep(wanted: (job: string) => boolean): Promise<void
       const output = join(folder.path, verb === 'calibrate' ? 'imatrix.gguf' : 'out');
       const options = { ...stated, ...(/^(evaluate|inspect|verify)$/.test(verb) ? {} : { output }) };
       const start = performance.now();
-      const refusal = await (library[verb] as (options: object) => Promise<unknown>)({
+      const refusal = await (VERBS[verb] as (options: object) => Promise<unknown>)({
         ...options,
         source: models[0]?.source,
       }).then(
