@@ -52,17 +52,18 @@ export async function benchQuip(model: string, checkout: string, threads: number
 /** quip-sharp's tables, packer and rotations must give our weights from our files. */
 export function checkQuipFiles(checkout: string, model: string): void {
   using folder = mkdtempDisposableSync(join(WORK, 'quip-'));
-  const [packed = '', plain = '', matrices = ''] = ['packed', 'plain', 'factors.json'].map((name) =>
-    join(folder.path, name),
-  );
+  const matrices = join(folder.path, 'factors.json');
   writeFileSync(matrices, JSON.stringify(Object.fromEntries(FACTORS.map((size) => [size, [...hadamardMatrix(size)]]))));
-  assert(upstream(checkout, 'factors', matrices));
+  const targets = ['quip:2', 'quip:3 --rescale', 'quip:4'];
+  const folders = targets.map((target, at) => {
+    const packed = join(folder.path, String(at));
+    bitpress('quantize', model, '--to', ...target.split(' '), '--chunks', 1, '--context', 128, '-o', packed);
+    bitpress('quantize', packed, '--to', 'hf:f32', '-o', `${packed}-plain`);
+    return packed;
+  });
   const row = table('target', "largest distance from quip-sharp's decoding");
-  for (const target of ['quip:2', 'quip:3 --rescale', 'quip:4']) {
-    bitpress('quantize', model, '--to', ...target.split(' '), '--chunks', 1, '--context', 128, '-o', packed, '--force');
-    bitpress('quantize', packed, '--to', 'hf:f32', '-o', plain, '--force');
-    const distance = upstream(checkout, 'decode', packed, plain);
-    row(target, distance.toPrecision(2));
+  for (const [at, distance] of upstream(checkout, 'check', matrices, ...folders).entries()) {
+    row(targets[at] as string, distance.toPrecision(2));
     assert(distance < 1e-3);
   }
 }

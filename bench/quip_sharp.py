@@ -93,4 +93,9 @@ def factors(ours):
     return all(torch.equal(utils.get_hadK(int(size))[0].flatten(), torch.tensor(entries).sign()) for size, entries in pairs)
 
 
-print(json.dumps({"quantize": quantize, "decode": decode, "factors": factors}[verb](*arguments)))
+def check(matrices, *folders):
+    assert factors(matrices)
+    return [decode(folder, f"{folder}-plain") for folder in folders]
+
+
+print(json.dumps({"quantize": quantize, "check": check}[verb](*arguments)))

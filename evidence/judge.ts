@@ -5,7 +5,7 @@ import { bitpress, prepared } from '../bench/work.ts';
 import { layOutImatrix } from '../src/formats/imatrix.ts';
 import { readSafetensors } from '../src/formats/safetensors.ts';
 import { LocalFile } from '../src/io/local-file.ts';
-import { download, llama, llamaTool, parseKl, run } from '../test/peers/peers.ts';
+import { download, llama, llamaKl, llamaTool, run } from '../test/peers/peers.ts';
 
 /** A build for this very processor judges several times faster than the portable one. */
 const PERPLEXITY = process.env.LLAMA_PERPLEXITY ?? llamaTool('perplexity');
@@ -85,16 +85,7 @@ export class Judge {
           path,
         ]),
       );
-      const { stdout, stderr } = run(PERPLEXITY, [
-        '-m',
-        file,
-        '-c',
-        512,
-        '--kl-divergence-base',
-        base,
-        '--kl-divergence',
-      ]);
-      return parseKl(stdout + stderr).mean;
+      return llamaKl(file, base, 512, PERPLEXITY);
     });
     return { bytes: statSync(file).size, kl };
   }

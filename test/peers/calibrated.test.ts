@@ -7,7 +7,7 @@ import { scratch } from '../support/files.ts';
 import { toFolder } from '../support/folders.ts';
 import { CALIBRATED, divergences, FEW, livelyLlama, TEXT } from '../support/lively.ts';
 import { convert, openGguf } from '../support/outputs.ts';
-import { llama, parseKl, python, withSoftwareGpu } from './peers.ts';
+import { llama, llamaKl, python, withSoftwareGpu } from './peers.ts';
 
 test('llama.cpp finds a sized and folded file closer than its own, and llama-quantize follows the recipe', async () => {
   const [source, folder] = [livelyLlama(), scratch()];
@@ -24,10 +24,7 @@ test('llama.cpp finds a sized and folded file closer than its own, and llama-qua
     ...CALIBRATED,
   });
   llama('perplexity', '-m', floats, '-f', 'texts/maths.txt', '-c', 64, '--chunks', 8, '--kl-divergence-base', base);
-  const klOf = (file) =>
-    parseKl(
-      Object.values(llama('perplexity', '-m', file, '-c', 64, '--kl-divergence-base', base, '--kl-divergence')).join(),
-    ).mean;
+  const klOf = (file) => llamaKl(file, base, 64);
   expect(klOf(path)).toBeLessThan(0.5 * klOf(theirs));
 
   llama(

@@ -52,8 +52,20 @@ print(hub.snapshot_download(sys.argv[1], allow_patterns=['*.json', 'model*.safet
   return run(PYTHON, ['-c', code, repo], { HF_HUB_ETAG_TIMEOUT: String(timeout) }).stdout.trim();
 }
 
-/** The mean KL divergence and its standard error, from llama-perplexity's report. */
-export function parseKl(report: string): { mean: number; error: number } {
-  const [, mean, error] = /Mean\s+KLD:\s+(\S+) ±\s+(\S+)/.exec(report) ?? [];
-  return { mean: Number(mean), error: Number(error) };
+/** A file's mean KL divergence from saved logits. llama-perplexity may exit before its log is out, and then runs again. */
+export function llamaKl(file: string, base: string, context: number, program = llamaTool('perplexity')): number {
+  for (let tries = 0; tries < 8; tries++) {
+    const { stdout, stderr } = run(program, [
+      '-m',
+      file,
+      '-c',
+      context,
+      '--kl-divergence-base',
+      base,
+      '--kl-divergence',
+    ]);
+    const [, mean] = /Mean\s+KLD:\s+(\S+) ±/.exec(stdout + stderr) ?? [];
+    if (mean) return Number(mean);
+  }
+  throw new Error(`llama-perplexity reports no KL divergence for ${file}`);
 }

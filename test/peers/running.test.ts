@@ -12,7 +12,7 @@ import { readTensors } from '../support/folders.ts';
 import { writeLlama } from '../support/models.ts';
 import { convert, openGguf } from '../support/outputs.ts';
 import { relativeError } from '../support/reference-decoder.ts';
-import { download, llama, parseKl, withSoftwareGpu } from './peers.ts';
+import { download, llama, llamaKl, withSoftwareGpu } from './peers.ts';
 
 const TEXT = 'texts/english.txt';
 const SIZE = { context: 256, chunks: 2, device: 'cpu' };
@@ -36,9 +36,7 @@ test("on a real model, eval gives llama-perplexity's figures and calibrate gives
   const perplexity = Number(
     /PPL = (\S+)/.exec(report(llama('perplexity', '-m', floats, ...flags, '--kl-divergence-base', base)))[1],
   );
-  const { mean } = parseKl(
-    report(llama('perplexity', '-m', small, '-c', SIZE.context, '--kl-divergence-base', base, '--kl-divergence')),
-  );
+  const mean = llamaKl(small, base, SIZE.context);
   const { kl, original } = await evaluate({ source: small, against: floats, text: TEXT, ...SIZE });
   expect(Math.abs(original.perplexity / perplexity - 1)).toBeLessThan(0.002);
   // llama.cpp rounds a quantized model's activations to 8 bits.
