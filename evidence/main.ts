@@ -1,4 +1,4 @@
-// npm run evidence -- [memory] [forward] [faults [--job NAME]…] [scale [--layers N]] [queue [--size N]] [sdnq]
+// npm run evidence -- [memory] [forward] [faults [--job NAME]…] [scale [--layers N]] [queue [--size N]] [sdnq [--calibrate TEXT|DIR]]
 //   [quality --calibration FILE --evaluation FILE [--model ID]… [--presets A,B]]
 //   [calibrated [--calibration FILE] --evaluation A,B [--model ID]… [--presets A,B] [--ways A,B] [--judged CHUNKS]]
 import { parseArgs } from 'node:util';
@@ -25,6 +25,7 @@ const { values, positionals } = parseArgs({
     ways: { type: 'string', default: 'ordered,ordered+sized' },
     judged: { type: 'string', default: '4' },
     presets: { type: 'string' },
+    calibrate: { type: 'string' },
     calibration: { type: 'string' },
     evaluation: { type: 'string' },
   },
@@ -40,7 +41,8 @@ if (wanted('scale')) await measureScale(Number(values.layers));
 if (wanted('queue')) await measureQueue(Number(values.size));
 if (wanted('sdnq')) {
   if (values.evaluation)
-    for (const model of values.model.filter((id) => !id.includes('gpt2'))) measureSdnq(model, values.evaluation);
+    for (const model of values.model.filter((id) => !id.includes('gpt2')))
+      measureSdnq(model, values.evaluation, values.calibrate);
   else console.log('SDNQ quality: skipped. Give a text with --evaluation FILE.');
 }
 if (wanted('quality')) {

@@ -28,7 +28,7 @@ export function heaviestLast(diagonal: Float32Array): Uint32Array {
     }));
     return runs.sort((a, b) => a.weight - b.weight).flatMap(({ start, length }) => arrange(start, length, smaller));
   };
-  return Uint32Array.from(arrange(0, diagonal.length, process.env.K_ORDER ? [PANEL, 8] : [PANEL, 128, 64, 32, 16, 8]));
+  return Uint32Array.from(arrange(0, diagonal.length, [PANEL, 128, 64, 32, 16, 8]));
 }
 
 const panelStart = (column: number) => column - (column % PANEL);

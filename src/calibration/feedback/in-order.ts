@@ -20,7 +20,7 @@ import { type Batch, gatherSums, type Pass, type Sums } from './sums.ts';
 /** One chunk in this many is held out. */
 const HELD_OUT_PERIOD = 16;
 /** A token whose residual stream is more than this many times the usual size counts as if it were only so large. */
-const LARGEST_SHARE = Number(process.env.K_TOKEN ?? 4);
+const LARGEST_SHARE = 4;
 
 /** Writes the matrices that take an input, given its sums. A lack is in their inputs, or else in their outputs. */
 export type RoundInput = (input: Input, sums: Sums[], at: number, lack: 'input' | 'output') => Promise<void>;

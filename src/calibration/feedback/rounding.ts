@@ -34,15 +34,16 @@ export interface Workshop extends Desk {
 }
 
 /** Of what a matrix's output lacks, the share that it makes up for. All of it would fit the calibration text too well. */
-export const DRIFT = Number(process.env.K_DRIFT ?? 0.5);
+const DRIFT = 0.5;
 const DAMPINGS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10];
 /** More damping carries over better to other kinds of text, so it wins unless it costs this share of the plain error. */
-const DAMPING_ALLOWANCE = Number(process.env.K_ALLOW ?? 0.01);
+const DAMPING_ALLOWANCE = 0.01;
+/** A higher floor keeps a tied table's errors even, since as the embedding it meets no Hessian. */
+const TIED_FLOOR = 0.3;
 const SAMPLE_ROWS = 64;
 
 /** For when there are no held-out tokens to choose by. */
-const usualDamping = ({ diagonal, tokens }: Hessian) =>
-  0.02 + (Number(process.env.K_RULE ?? 1.5) * diagonal.length) / tokens;
+const usualDamping = ({ diagonal, tokens }: Hessian) => 0.02 + (1.5 * diagonal.length) / tokens;
 
 class Stage {
   readonly #shop: Workshop;
@@ -58,7 +59,7 @@ class Stage {
     const key = `${share} ${rotation}`;
     if (this.#factors.has(key)) return this.#factors.get(key);
     const [shop, hessian] = [this.#shop, this.#hessian];
-    const damping = dampingOf(hessian, share, isTied ? Number(process.env.K_TIED ?? 0.3) : undefined);
+    const damping = dampingOf(hessian, share, isTied ? TIED_FLOOR : undefined);
     const turn = (values: number, rows: number) =>
       shop.kernels.exports.rotateRuns(values, rows * damping.length, rotation, 0);
     const rotated = rotation ? turnHessian(shop, hessian, damping, turn, 'rotated') : undefined;

@@ -11,7 +11,7 @@ import type { Survey } from '../budget/survey.ts';
 import type { GgufSource, SourceTensor } from './source.ts';
 
 /** A quarter would be best if the costs were exact. */
-const POWER = Number(process.env.K_POWER ?? 0.2);
+const POWER = 0.2;
 const MOST_STEPS = 4 * STEPS_AN_OCTAVE;
 const SAMPLED_ROWS = 128;
 
