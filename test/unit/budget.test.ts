@@ -58,6 +58,8 @@ test("at a preset's size it is closer than the preset, about as predicted, and i
   );
   const replayed = await convert(source, { to: 'gguf', config, ...CALIBRATED, chunks: 1 });
   expect((await openGguf(replayed.path)).types).toEqual({ ...(await openGguf(path)).types, 'output.weight': 'F16' });
+  fs.writeFileSync(config, '');
+  await expect(convert(source, { to: 'gguf', config })).rejects.toThrow(/names no tensor's type/);
 });
 
 test('a budget that is too small names the smallest, which can then be met', async () => {

@@ -61,6 +61,8 @@ export function ggufTargets(options: GgufOptions, hasBudget: boolean) {
         const { pathFor, shared, maxShardSize, context, calibrate } = planning;
         if (keepSplit && maxShardSize) throw usageError('Give --keep-split or --max-shard-size, not both.');
         const { model: stated, ...choices } = await shared(readModel);
+        if (name === 'gguf' && !budget && !stated.tensors.some((tensor) => choices.overrides.byName(tensor.name)))
+          throw usageError(`${options.tensorTypeFile} names no tensor's type. A recipe has lines such as attn_q=q8_0.`);
         const path = pathFor(`${stated.stem}-${label}.gguf`);
         const calibrator = await planning.calibrator?.(stated);
         const survey = hasBudget || folds ? await calibrator?.survey(path) : undefined;
