@@ -20,8 +20,7 @@ export async function benchQuip(model: string, checkout: string, threads: number
   row("quip-sharp's defaults", `${theirs.seconds.toFixed(1)} s`, '', theirs.proxyError.toPrecision(4));
   for (const [label, options] of Object.entries({
     '--damping 0': { damping: 0 },
-    '--damping 0 --tune 2': { damping: 0, tune: 2 },
-    '--damping 0 --rescale': { damping: 0, rescale: true },
+    '--damping 0 --tune 0': { damping: 0, tune: 0 },
   })) {
     const ends: (ProgressEvent & { at: number })[] = [];
     await quantize({

@@ -1,6 +1,6 @@
 // Eight weights as one code: an E8P12 index in the high half, and at three or four bits its residual's in the low one.
 import { steeredRow, steerRow } from '../feedback/steer';
-import { mulAdd, splat, spreadSum, zeros } from '../simd';
+import { mulAdd, splat, spreadSum } from '../simd';
 import { ballHalf, nearestInBall, prepareBall } from './e8-ball';
 import { codewordHalf, nearestCodeword, prepareE8p } from './e8p';
 
@@ -74,52 +74,56 @@ function dot(first: usize, second: usize): f32 {
   return f32x4.extract_lane(spreadSum(products), 0);
 }
 
+/** Moves a code to the one nearest its best values, given all others, if that lowers the loss. Leaves the move in `change`. */
+function improve(place: usize, slopes: usize, block: usize, stride: usize): bool {
+  const old = load<u32>(place);
+  for (let at: usize = 0; at < 8; at++)
+    store<f32>(rest + at * 4, load<f32>(slopes + at * 4) / load<f32>(block + at * (stride + 4)));
+  for (let half: usize = 0; half < 32; half += 16)
+    v128.store(rest + half, f32x4.add(v128.load(rest + half), scaledValues(old, half)));
+  const code = nearestCode(rest);
+  if (code === old) return false;
+  for (let half: usize = 0; half < 32; half += 16)
+    v128.store(change + half, f32x4.sub(scaledValues(old, half), scaledValues(code, half)));
+  let rise = dot(change, slopes) * 2;
+  for (let at: usize = 0; at < 8; at++) rise += load<f32>(change + at * 4) * dot(change, block + at * stride);
+  if (rise < 0) store<u32>(place, code);
+  return rise < 0;
+}
+
 /**
- * One tuning sweep over a panel: each code moves to the one nearest its best values, given all others, if that lowers
- * the loss. `slopes` is `errors` times the Hessian, and `square` is the Hessian's block on the diagonal.
+ * One tuning sweep over the `width` columns from `first`, whose rows of the Hessian are at `band`. `slopes` is the errors
+ * times the Hessian, and is kept so. Returns how many codes changed.
  */
 export function tuneQuip(
-  errors: usize,
   slopes: usize,
-  square: usize,
+  codes: usize,
   rows: usize,
+  columns: usize,
+  band: usize,
+  first: usize,
   width: usize,
   unit: f32,
-  codes: usize,
-  stride: usize,
-): void {
+): u32 {
   scale = unit;
-  for (let row: usize = 0; row < rows; row++, errors += width * 4, slopes += width * 4, codes += stride * 4) {
-    for (let column: usize = 0; column < width; column += 8) {
-      const old = load<u32>(codes + column / 2);
-      const block = square + (column * width + column) * 4;
-      for (let at: usize = 0; at < 8; at++)
-        store<f32>(rest + at * 4, load<f32>(slopes + (column + at) * 4) / load<f32>(block + (at * width + at) * 4));
-      for (let half: usize = 0; half < 32; half += 16)
-        v128.store(rest + half, f32x4.add(v128.load(rest + half), scaledValues(old, half)));
-      const code = nearestCode(rest);
-      if (code === old) continue;
-      for (let half: usize = 0; half < 32; half += 16)
-        v128.store(change + half, f32x4.sub(scaledValues(old, half), scaledValues(code, half)));
-      let rise = dot(change, slopes + column * 4) * 2;
-      for (let at: usize = 0; at < 8; at++) rise += load<f32>(change + at * 4) * dot(change, block + at * width * 4);
-      if (!(rise < 0)) continue;
-      store<u32>(codes + column / 2, code);
-      for (let half: usize = 0; half < 32; half += 16)
-        v128.store(
-          errors + column * 4 + half,
-          f32x4.add(v128.load(errors + column * 4 + half), v128.load(change + half)),
-        );
-      for (let later = column + 8; later < width; later += 4) {
-        let total = zeros();
-        for (let at: usize = 0; at < 8; at++)
-          total = mulAdd(
-            v128.load32_splat(change + at * 4),
-            v128.load(square + ((column + at) * width + later) * 4),
-            total,
+  const stride = columns * 4;
+  let changes: u32 = 0;
+  for (let column = first; column < first + width; column += 8, band += 8 * stride) {
+    for (let row: usize = 0; row < rows; row++) {
+      const own = slopes + row * stride;
+      if (!improve(codes + (row * columns + column) / 2, own + column * 4, band + column * 4, stride)) continue;
+      changes++;
+      for (let pair: usize = 0; pair < 8; pair += 2) {
+        const line = band + pair * stride;
+        const even = v128.load32_splat(change + pair * 4);
+        const odd = v128.load32_splat(change + pair * 4, 4);
+        for (let at: usize = 0; at < stride; at += 16)
+          v128.store(
+            own + at,
+            mulAdd(even, v128.load(line + at), mulAdd(odd, v128.load(line + stride + at), v128.load(own + at))),
           );
-        v128.store(slopes + later * 4, f32x4.add(v128.load(slopes + later * 4), total));
       }
     }
   }
+  return changes;
 }

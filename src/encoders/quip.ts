@@ -1,6 +1,6 @@
 // One of QuIP#'s modules. Its rows come rotated and scaled from the stage, which also chooses the small arrays.
 
-import type { View } from '../checkpoint/view.ts';
+import type { StoredView, View } from '../checkpoint/view.ts';
 import type { Kernels } from '../codecs/kernels.ts';
 import { CODEBOOKS, type QuipBits, TILE_ROWS } from '../codecs/quip/codebooks.ts';
 import { rotateRows } from '../codecs/quip/hadamard.ts';
@@ -32,7 +32,7 @@ export interface QuipPreparation {
   /** The Hessian in the first basis, quip-sharp's damping of it, and what takes a row there once it is rotated back. */
   judge?: { hessian: Panels; floor: number; restoring: Float32Array };
   /** The damped Hessian in the rotated basis, and the pull as in the guide. */
-  tuning: { hessian: Panels; pull: View | undefined; drift: number };
+  tuning: { hessian: StoredView; pull: View | undefined; drift: number };
 }
 
 /** In the order of the parts. */
@@ -122,7 +122,7 @@ function quipEncoder(encoding: QuipEncoding, { reader, shape, firstRow, stripRow
         exports.addScaled(pull, pull, pull, tuning.drift - 1, count);
         await tuneCodes(
           device,
-          kernels,
+          reader,
           { hessian: tuning.hessian, rows, errors: work, pull, codes, scale },
           encoding.sweeps,
         );

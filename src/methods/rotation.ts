@@ -1,6 +1,5 @@
 // Changes of basis on both sides of a matrix that need not fit in memory.
-import type { View } from '../checkpoint/view.ts';
-import { sliced } from '../checkpoint/view.ts';
+import { type StoredView, sliced, type View } from '../checkpoint/view.ts';
 import type { Kernels } from '../codecs/kernels.ts';
 import type { Device } from '../compute/device.ts';
 import { FloatFile } from '../compute/float-file.ts';
@@ -39,14 +38,14 @@ function turnColumns(
   }
 }
 
-/** The damped Hessian of inputs that have been through `turn`. */
+/** The damped Hessian of inputs that have been through `turn`, and the same whole and by rows. */
 export function turnHessian(
   { kernels, path }: Desk,
   hessian: Hessian,
   damping: Float32Array,
   turn: Turn,
   name: string,
-): Hessian {
+): Hessian & { whole: StoredView } {
   const { columns } = hessian.panels;
   using source = new PanelFile(kernels, hessian.panels);
   using halfway = new PanelFile(kernels, { ...hessian.panels, location: path('halfway') });
@@ -68,6 +67,7 @@ export function turnHessian(
     turn(band, rows);
     halfway.writeBand(top, rows, band);
   }
+  using whole = new FloatFile(path(`${name}-whole`));
   const diagonal = new Float32Array(columns);
   turnColumns(kernels, halfway, turn, (top, rows, band) => {
     using _ = kernels.scope();
@@ -75,9 +75,10 @@ export function turnHessian(
     kernels.exports.copyPatch(band, columns, rows, top + rows, lower, top + rows);
     out.writeBand(top, rows, lower, top + rows);
     const values = kernels.floats(band, rows * columns);
+    whole.write(4 * top * columns, values);
     for (let row = 0; row < rows; row++) diagonal[top + row] = values[row * columns + top + row] as number;
   });
-  return { ...hessian, panels: out.panels, diagonal };
+  return { ...hessian, panels: out.panels, diagonal, whole: floatsAt(whole.path, columns, columns) };
 }
 
 /** A view's rows, a band at a time in the kernels' memory. */

@@ -1,11 +1,13 @@
-import type { Kernels } from '../codecs/kernels.ts';
+import { type StoredView, sliced } from '../checkpoint/view.ts';
+import type { ViewReader } from '../checkpoint/view-reader.ts';
 import type { Device } from '../compute/device.ts';
-import { columnsIn, rowsIn, runsOf, turned } from '../compute/matrix.ts';
-import { PANEL, type Panels, panelView } from './panels.ts';
+import { columnsIn, runsOf } from '../compute/matrix.ts';
+import { PANEL } from './panels.ts';
 
-/** Addresses in the kernels' memory. `errors` is the weights less what their `codes` stand for, times `scale`. */
+/** Addresses in the kernels' memory. `errors` is the weights less `scale` times what their `codes` stand for. */
 interface Tuning {
-  hessian: Panels;
+  /** Whole, by rows. */
+  hessian: StoredView;
   rows: number;
   errors: number;
   pull: number;
@@ -13,37 +15,34 @@ interface Tuning {
   scale: number;
 }
 
-/** Sweeps over QuIP#'s codes, each given all the others. No change that raises the loss is made. */
+/**
+ * Sweeps over QuIP#'s codes, each given all the others. No change that raises the loss is made. Few codes change, so
+ * the slopes are multiplied out once, and then only mended.
+ */
 export async function tuneCodes(
   device: Device,
-  kernels: Kernels,
-  { hessian, rows, scale, codes, ...start }: Tuning,
+  reader: ViewReader,
+  { hessian, rows, scale, codes, errors, pull }: Tuning,
   sweeps: number,
 ): Promise<void> {
+  const [{ kernels }, { columns }] = [reader, hessian];
   using _ = device.scope();
-  const { columns } = hessian;
-  const [errors, slopes] = [device.allocate(rows, columns), device.allocate(rows, columns)];
-  await device.write(errors, kernels.floats(start.errors, rows * columns));
-  for (let sweep = 0; sweep < sweeps; sweep++) {
-    await device.write(slopes, kernels.floats(start.pull, rows * columns));
+  using _host = kernels.scope();
+  const [left, products] = [device.allocate(rows, columns), device.allocate(rows, columns)];
+  await device.write(left, kernels.floats(errors, rows * columns));
+  await device.write(products, kernels.floats(pull, rows * columns));
+  for (const [first, width] of runsOf(columns, PANEL)) {
+    using _ = device.scope();
+    device.multiply(columnsIn(products, first, width), left, device.load(sliced(hessian, first, width)), {
+      adds: true,
+    });
+  }
+  const [slopes, band] = [kernels.store(await device.read(products)), kernels.allocate(PANEL * columns * 4)];
+  for (let sweep = 0, changes = 1; sweep < sweeps && changes > 0; sweep++) {
+    changes = 0;
     for (const [first, width] of runsOf(columns, PANEL)) {
-      using _ = device.scope();
-      using _host = kernels.scope();
-      const panel = device.load(panelView(hessian, first, first));
-      const [own, slope, rest] = [device.allocate(rows, width), device.allocate(rows, width), panel.rows - width];
-      device.apply('add', [own, columnsIn(errors, first, width)], 0, 1);
-      device.apply('add', [slope, columnsIn(slopes, first, width)], 0, 1);
-      device.multiply(slope, columnsIn(errors, first, panel.rows), turned(panel), { adds: true });
-      const addresses = [];
-      for (const matrix of [own, slope, rowsIn(panel, 0, width)])
-        addresses.push(kernels.store(await device.read(matrix)));
-      kernels.exports.tuneQuip(...addresses, rows, width, scale, codes + first / 2, columns / 8);
-      await device.write(own, kernels.floats(addresses[0] as number, rows * width));
-      device.apply('add', [columnsIn(errors, first, width), own], 0, 1);
-      // Only the lower triangle is stored, so later panels are told now what this one adds to their slopes.
-      if (rest > 0)
-        device.multiply(columnsIn(slopes, first + width, rest), own, rowsIn(panel, width, rest), { adds: true });
+      await reader.readRaw(hessian, first * columns, width * columns, band);
+      changes += kernels.exports.tuneQuip(slopes, codes, rows, columns, band, first, width, scale);
     }
   }
-  await device.finish();
 }

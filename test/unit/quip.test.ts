@@ -116,7 +116,7 @@ async function toQuip(source, options) {
 test('the errors that are reported are those of the decompressed weights, and sweeps lower the proxy error', async () => {
   const [source, hessians, plain] = [livelyLlama(ODD), join(scratch(), 'hessians'), join(scratch(), 'plain')];
   await calibrate({ source, text: TEXT, output: hessians, ...FEW });
-  const settings = { calibrate: hessians, damping: 0, rescale: true };
+  const settings = { calibrate: hessians, damping: 0, rescale: true, tune: 0 };
   const [first, tuned] = [await toQuip(source, settings), await toQuip(source, { ...settings, tune: 2 })];
   for (const [at, { proxyError }] of tuned.modules.entries())
     expect(proxyError).toBeLessThan(first.modules[at].proxyError);

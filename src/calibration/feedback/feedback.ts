@@ -64,7 +64,7 @@ function needsOf(network: Network, layers: Input[][], tokens: Uint32Array | unde
   const streams = tokens
     ? tokens.length * (6 * width + longest) + 2 * width * Math.max(3 * longest, head.weight.rows)
     : 0;
-  return { needs, scratchBytes: 4 * (streams + 2 * mostSums + 4 * longest ** 2 + 4 * width * longest) };
+  return { needs, scratchBytes: 4 * (streams + 2 * mostSums + 5 * longest ** 2 + 4 * width * longest) };
 }
 
 /** `address` is a text, a folder of Hessians, or undefined for the built-in text. */

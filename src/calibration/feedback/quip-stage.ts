@@ -14,6 +14,11 @@ import type { Subject, Workshop } from './rounding.ts';
 
 /** quip-sharp's damping, as a share of the diagonal's mean. The proxy error counts it. */
 const FLOOR = 0.01;
+/**
+ * Feedback pushes the last columns beyond the codebook's reach, and they cost most. This much more damping at two bits
+ * holds it back, and so lowers the very loss that it departs from. Sweeps go without it.
+ */
+const RESTRAINT = 0.02;
 /** Rotated rows are all alike, so a few tell the best scale. */
 const SAMPLE_WEIGHTS = 1 << 17;
 /** Feedback widens what is rounded, so the best gain lies below the usual one. These are shares of that. */
@@ -90,7 +95,13 @@ export async function prepareQuip(
   const down = turnBy(outSigns.map((sign, row) => sign / (rowSizes[row] as number)));
 
   const rotated = turnHessian(shop, hessian, added, turnBy(restoring), 'rotated');
-  const factor = await factorize(shop, rotated, { order: naturalOrder(columns), name: 'quip-factor', spare });
+  const restraint = (RESTRAINT * sum(rotated.diagonal, Number)) / columns / 4 ** (inner.bits - 2);
+  const factor = await factorize(shop, rotated, {
+    order: naturalOrder(columns),
+    damping: new Float32Array(columns).fill(restraint),
+    name: 'quip-factor',
+    spare,
+  });
   if (!factor) return undefined;
   const weights = await turnMatrix(shop, view, turnBy(restoring.map((value) => 1 / value)), down, 'quip-weights');
   const pull = subject.pull && (await turnMatrix(shop, subject.pull, turnBy(restoring), down, 'quip-pull'));
@@ -100,7 +111,7 @@ export async function prepareQuip(
       sum(squares.entries(), ([column, total]) => total * (stretches[column] as number) ** 2) / rows / columns,
     ) || 1;
   const scaleAt = (steps: number) => size / (CODEBOOKS[inner.bits].usualGain * (MIDDLE_GAIN + steps * GAIN_STEP));
-  const tuning = { hessian: rotated.panels, pull, drift };
+  const tuning = { hessian: rotated.whole, pull, drift };
   const guide = { firstRow: 0, factor, drift, pull };
   const sample = sliced(weights, 0, Math.min(rows, 16 * Math.ceil(SAMPLE_WEIGHTS / columns / 16)));
   const losses = [-1, 0, 1].map(async (steps) => {

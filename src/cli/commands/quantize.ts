@@ -71,7 +71,7 @@ export function addQuantizeCommand(program: Command): void {
       'move scales between tensors so that they round better; LoRAs for the original no longer fit',
     )
     .optionsGroup('For QuIP#:')
-    .option('--tune <sweeps>', 'sweeps over the codes after the first rounding (default: 0)', number)
+    .option('--tune <sweeps>', 'sweeps over the codes after the first rounding (default: 8)', number)
     .option('--rescale', "stretch each column by its input's size before rotating")
     .optionsGroup('For SDNQ:')
     .option(

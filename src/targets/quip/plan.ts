@@ -15,7 +15,7 @@ import type { FolderTensor } from '../folder/shards.ts';
 import { setDtype } from '../hf/plan.ts';
 
 export interface QuipOptions {
-  /** Sweeps over the codes after the first rounding. Each lowers the proxy error a little, and costs about two roundings. */
+  /** The most sweeps over the codes after the first rounding. Each lowers the proxy error a little. Default: 8. */
   tune?: number | undefined;
   /** Stretch each column by its input's size before rotating, as quip-sharp's `rescale_WH`. */
   rescale?: boolean | undefined;
@@ -23,6 +23,7 @@ export interface QuipOptions {
 
 type Settings = Omit<QuipEncoding, 'fused'>;
 
+const USUAL_SWEEPS = 8;
 const FIRST_MATRIX = 'self_attn.q_proj.weight';
 
 function fusedModule(name: string, parts: Weight[], settings: Settings): FolderTensor {
@@ -69,7 +70,7 @@ export function planQuip(
       throw modelError(`Tensor ${name} is missing. Check that the config and every shard come from the same save.`);
     return weight as Weight;
   };
-  const own = { kind: 'quip', bits, rescales: options.rescale ?? false, sweeps: options.tune ?? 0 } as const;
+  const own = { kind: 'quip', bits, rescales: options.rescale ?? false, sweeps: options.tune ?? USUAL_SWEEPS } as const;
   const modules = [...weights.keys()]
     .filter((name) => name.endsWith(FIRST_MATRIX))
     .map((name) => name.slice(0, -FIRST_MATRIX.length))
