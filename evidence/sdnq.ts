@@ -22,7 +22,9 @@ export function measureSdnq(repo: string, evaluationText: string, calibration?: 
     else {
       const theirs = `${ours}-theirs`;
       python('time_sdnq.py', model, JSON.stringify(recipe), theirs, String(availableParallelism()));
-      const size = sum(globSync(join(theirs, '*.safetensors')), (file) => statSync(file).size);
+      // sdnq saves no tokenizer, and a budget counts every file.
+      const files = [...globSync(join(theirs, '*.safetensors')), ...globSync(join(model, '*.{json,txt}'))];
+      const size = sum(files, (file) => statSync(file).size);
       bitpress('quantize', model, '--to', 'sdnq', '--size', size, '--calibrate', calibration, '-o', ours);
     }
     return { name, recipe, ours };

@@ -9,6 +9,8 @@ import { type ModulePlan, planModule } from './module-plan.ts';
 import type { Candidate } from './select.ts';
 
 const TYPES = ['uint2', 'uint3', 'uint4', 'uint5', 'uint6', 'uint7', 'uint8'];
+/** Tried unless the user has chosen one. sdnq's own spend more bits on scales than on codes at two bits. */
+const GROUP_SIZES = [-1, 256, 128, 64, 32];
 
 export interface Asked {
   candidate: Candidate;
@@ -21,7 +23,14 @@ export interface Asked {
 export async function sizedOptions(asked: Asked[], survey: Survey | undefined) {
   const modules = asked.map(({ candidate, settings, tensor }) => {
     const types = tensor ? TYPES : TYPES.slice(-1);
-    const plans = types.flatMap((name) => planModule(candidate, { ...settings, weights_dtype: name }, false) ?? []);
+    const sizes = tensor && settings.group_size === 0 ? GROUP_SIZES : [settings.group_size];
+    const all = types.flatMap((name) =>
+      sizes.flatMap(
+        (size) => planModule(candidate, { ...settings, weights_dtype: name, group_size: size }, false) ?? [],
+      ),
+    );
+    // A narrow module has the same groups at several sizes.
+    const plans = new Map(all.map((plan) => [JSON.stringify(plan.tensor.encoding.layout), plan])).values().toArray();
     return { candidate, tensor, plans: [...plans, ...(tensor || plans.length === 0 ? [undefined] : [])] };
   });
   // A low-rank part would take all of a sample, and it changes every type's error alike.
