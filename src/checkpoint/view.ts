@@ -117,6 +117,16 @@ export function stacked(parts: View[]): View {
     : { kind: 'stacked', rows: first.rows * parts.length, columns: first.columns, parts };
 }
 
+/** A view that is good for these rows alone. Of a stack it keeps one part, so it is cheap to send. */
+export function narrowed(view: View, firstRow: number, rows: number): View {
+  if (view.kind !== 'stacked') return view;
+  const height = view.rows / view.parts.length;
+  const index = Math.floor(firstRow / height);
+  const part = view.parts[index];
+  if (part?.columns !== view.columns || firstRow + rows > (index + 1) * height) return view;
+  return { kind: 'sliced', rows: view.rows, columns: view.columns, of: part, firstRow: -index * height };
+}
+
 /** `of * factor + offset`. */
 export function affine(of: View, factor: number, offset?: number): View {
   const constant = (value: number) => valuesView(Float32Array.of(value));

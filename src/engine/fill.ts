@@ -1,3 +1,4 @@
+import { narrowed } from '../checkpoint/view.ts';
 import { CorruptDownload, type StreamedFile } from '../io/streamed-file.ts';
 import { BitpressError } from '../runtime/errors.ts';
 import type { Context } from '../runtime/events.ts';
@@ -113,7 +114,13 @@ export class Filler {
       const path = (this.#drafts[output] as Draft).partPath(tensor.places[0]?.file ?? 0);
       return { name: tensor.name, encoding: tensor.encoding, path, spans: spansOf(tensor, tile) };
     });
-    const results = await this.#runner.run({ kind: 'tile', view: work.view, firstRow, rows, sinks });
+    const results = await this.#runner.run({
+      kind: 'tile',
+      view: narrowed(work.view, firstRow, rows),
+      firstRow,
+      rows,
+      sinks,
+    });
     for (const [at, { output, index }] of tile.sinks.entries()) {
       this.#drafts[output]?.add({ ...(results[at] as TileResult), tensor: index, firstRow });
     }
