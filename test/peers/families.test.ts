@@ -48,8 +48,8 @@ test.each(['cpu', 'gpu'])("our own forward pass on the %s gives transformers' lo
 const RUNNABLE = GENERATED.filter((name) => !NOT_RUN.test(name));
 
 test.each(RUNNABLE)("%s's backward pass has its forward one's slope", async (name) => {
-  // A router's choices and a cap on scores count as fixed.
-  expect(await gradientGap(join(root, name))).toBeLessThan(/moe|mixtral|gemma2/.test(name) ? 0.25 : 0.01);
+  // A router's choices count as fixed.
+  expect(await gradientGap(join(root, name))).toBeLessThan(/moe|mixtral/.test(name) ? 0.25 : 0.01);
 });
 
 test.each(['gpt2', 'phi4-mini', 'gemma2', 'command-r', 'qwen3', 'qwen3moe'])(

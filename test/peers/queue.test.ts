@@ -130,9 +130,10 @@ test('a job and its worker outlive a server that comes back empty', async () => 
   await using helper = await startWorker(valkey.url, root, workerEnv);
   const result = queued(job);
   await reached;
+  const noticed = printed(helper.child, /out of reach/);
   await valkey.kill();
   release();
-  await printed(helper.child, /out of reach/);
+  await noticed;
   await valkey.start();
   expect(await result).toEqual(expected);
   // It also stops cleanly while the server is down.

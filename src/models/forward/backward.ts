@@ -1,5 +1,5 @@
 // The gradient of a loss with respect to activations, back through one block. Weights get no gradient. A router's
-// choices and a cap on attention's scores count as fixed.
+// choices count as fixed.
 import { sliced } from '../../checkpoint/view.ts';
 import type { Device } from '../../compute/device.ts';
 import { columnsIn, inRowsOf, type Matrix, rowsIn, runsOf, turned } from '../../compute/matrix.ts';
@@ -13,11 +13,11 @@ export type GradientWatcher = (linear: Linear, x: Matrix, gradient: Matrix) => P
 
 /** Beyond what the forward pass holds for any batch, and for each chunk. */
 export function backwardMemory(network: Network) {
-  const { heads, headSize, context, width, blocks } = network;
+  const { heads, headSize, context, width, blocks, scoreCap } = network;
   const inner = Math.max(...blocks.map(({ mlps }) => mlps[0]?.down.weight.columns ?? 0));
   const perToken = 12 * width + Math.max(9 * heads * headSize, 4 * inner);
   return {
-    fixed: heads * QUERIES * context + 4096,
+    fixed: (scoreCap ? 3 : 1) * heads * QUERIES * context + 4096,
     perChunk: Math.max(perToken * context, blockMemory(network).perChunk + 4 * width * context),
   };
 }
@@ -122,10 +122,20 @@ export class Backward {
     }
   }
 
+  /** The cap's slope is 1 - (capped / limit)^2. `scores` is spent. */
+  #uncap(gradient: Matrix, scores: Matrix, limit: number): void {
+    const device = this.#device;
+    device.apply('activate', [scores], ACTIVATIONS.cap, limit);
+    const lost = this.#copy(gradient);
+    device.apply('times', [lost, scores], 0);
+    device.apply('times', [lost, scores], 0);
+    device.apply('add', [gradient, lost], 1, -(limit ** -2));
+  }
+
   async #attention(out: Matrix, gradient: Matrix, x: Matrix, attended: Matrix, block: Block): Promise<void> {
     const [device, forward] = [this.#device, this.#forward];
     using _ = device.scope();
-    const { heads, keyHeads, headSize, context, queryScale } = this.#network;
+    const { heads, keyHeads, headSize, context, queryScale, scoreCap } = this.#network;
     const back = this.#copy(attended, 0);
     await this.through(back, this.#copy(gradient), block.output, attended, block.afterAttention);
     const names = ['query', 'key', 'value'] as const;
@@ -141,6 +151,12 @@ export class Backward {
       const [scores, rows] = [layOut(spare), weights.rows / heads];
       compare(scores, back, sides.value);
       device.apply('unsoftmax', [scores, weights], queryScale);
+      if (scoreCap) {
+        using _ = device.scope();
+        const raw = layOut(device.allocate(weights.rows, weights.columns));
+        compare(raw, sides.query, sides.key);
+        this.#uncap(scores, raw, scoreCap / queryScale);
+      }
       blend(gradients.query, scores, sides.key);
       // Heads that share a key head add to the same rows, so they take turns.
       const batch = {
