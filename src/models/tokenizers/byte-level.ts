@@ -43,6 +43,8 @@ function splitterOf({ json, settings, folder }: TokenizerFiles, architecture: st
   );
 }
 
+const spaceless = (side: string) => (side.includes(' ') ? side.replaceAll(' ', 'Ġ') : side);
+
 /** GPT-2's kind of BPE: merges over bytes, each written as one printable character. */
 export async function describeByteLevel(
   files: TokenizerFiles,
@@ -52,9 +54,9 @@ export async function describeByteLevel(
 ): Promise<Keys> {
   const pre = preTokenizer ?? splitterOf(files, architecture);
   const { vocab, merges } = await readTables(files);
-  for (const text in vocab) vocabulary.set(vocab[text] as number, text, TokenType.normal);
+  for (const [text, id] of vocab) vocabulary.set(id, text, TokenType.normal);
   const joined = merges.map((merge) =>
-    typeof merge === 'string' ? merge : merge.map((side) => side.replaceAll(' ', 'Ġ')).join(' '),
+    typeof merge === 'string' ? merge : `${spaceless(merge[0])} ${spaceless(merge[1])}`,
   );
   return { model: gguf.string('gpt2'), pre: gguf.string(pre), merges: gguf.strings(joined) };
 }
@@ -62,8 +64,7 @@ export async function describeByteLevel(
 /** Merges over characters, with ▁ for a space and single bytes as a last resort. */
 export async function describeGemma4(files: TokenizerFiles, vocabulary: Vocabulary): Promise<Keys> {
   const { vocab, merges } = await readTables(files);
-  for (const text in vocab)
-    vocabulary.set(vocab[text] as number, text, BYTE_TOKEN.test(text) ? TokenType.byte : TokenType.normal);
+  for (const [text, id] of vocab) vocabulary.set(id, text, BYTE_TOKEN.test(text) ? TokenType.byte : TokenType.normal);
   const joined = merges.map((merge) => [merge].flat().join(' '));
   return { model: gguf.string('gemma4'), merges: gguf.strings(joined), add_space_prefix: gguf.bool(false) };
 }

@@ -13,11 +13,13 @@ const tokenId = z.int().min(0);
 const step: z.ZodType<Step> = z.looseObject({ type: z.string() });
 const steps = z.array(step);
 
-/** Checked by hand, because a schema would copy a quarter of a million entries. */
-export const vocabularySchema = z.custom<Record<string, number>>(
-  (value) => value instanceof Object && Object.values(value).every((id) => Number.isSafeInteger(id) && id >= 0),
-  'expected tokens with their ids',
-);
+const NOT_A_VOCABULARY = 'expected tokens with their ids';
+
+/** Tokens with their ids. Listing a quarter of a million keys is slow, so it is done once, and not by `Object.entries`. */
+export const vocabularySchema = z
+  .custom<Record<string, number>>((value) => value instanceof Object, NOT_A_VOCABULARY)
+  .transform((ids) => Object.keys(ids).map((text) => [text, ids[text] as number] as const))
+  .refine((tokens) => tokens.every(([, id]) => Number.isSafeInteger(id) && id >= 0), NOT_A_VOCABULARY);
 
 const isText = (value: unknown) => typeof value === 'string';
 const mergesSchema = z.custom<(string | [string, string])[]>(

@@ -23,7 +23,7 @@ function fromMerges({ vocab, merges, unk_token: unknown }: TokenizerJson['model'
   const ranks = new Map<string, number>();
   for (const merge of merges)
     ranks.getOrInsert(typeof merge === 'string' ? merge.replace(' ', '') : merge.join(''), ranks.size);
-  for (const [text, id] of Object.entries(vocab)) {
+  for (const [text, id] of vocab) {
     const type = text === unknown ? TokenType.unknown : BYTE_TOKEN.test(text) ? TokenType.byte : TokenType.normal;
     vocabulary.set(id, text, type, -(ranks.get(text) ?? ranks.size));
   }

@@ -23,7 +23,10 @@ function kindOf({ json, folder }: TokenizerFiles, architecture: string) {
   if (architecture === 'bert') return 'WordPiece';
   if (json?.model.type === 'WordPiece')
     throw modelError(`${folder.label} has a WordPiece tokenizer, which llama.cpp's ${architecture} cannot use.`);
-  if (!(json ? json.model.byte_fallback && '<0x00>' in json.model.vocab : has('tokenizer.model'))) return 'byte-level';
+  if (
+    !(json ? json.model.byte_fallback && json.model.vocab.some(([text]) => text === '<0x00>') : has('tokenizer.model'))
+  )
+    return 'byte-level';
   return json && architecture === 'gemma4' ? 'Gemma 4' : 'SentencePiece';
 }
 

@@ -15,7 +15,7 @@ export async function describeWordPiece(
   if (json && (json.model.type === 'BPE' || json.model.merges.length > 0))
     throw modelError(`The tokenizer of ${folder.label} is not WordPiece, which llama.cpp's bert needs.`);
   const lines = json ? [] : (await readText(folder.require('vocab.txt'))).replace(/\r?\n$/, '').split(/\r?\n/);
-  for (const [text, id] of json ? Object.entries(json.model.vocab) : lines.map((line, id) => [line, id] as const)) {
+  for (const [text, id] of json ? json.model.vocab : lines.map((line, id) => [line, id] as const)) {
     if (/^\[(PAD|UNK|CLS|SEP|MASK)\]$/.test(text)) vocabulary.set(id, text, TokenType.control);
     else vocabulary.set(id, text.startsWith('##') && text.length > 2 ? text.slice(2) : `▁${text}`, TokenType.normal);
   }
