@@ -22,7 +22,7 @@ function formatDuration(seconds: number): string {
 function status({ phase, unit, done, total, perSecond, secondsLeft }: ProgressEvent): string {
   const percent = String(Math.floor((100 * done) / total)).padStart(3);
   const [size, label] = RATES[unit];
-  const rate = `${(perSecond / size).toFixed(0)}${label}`;
+  const rate = `${(perSecond / size).toFixed(perSecond < 10 * size ? 1 : 0)}${label}`;
   return `${percent}%  ${rate}  ${formatDuration(secondsLeft)} left${phase === 'writing' ? '' : ` (${phase})`}`;
 }
 

@@ -19,7 +19,7 @@ test('the output is named after the model, with the summary on stdout and progre
   expect(stdout).toMatch(
     /^Q4_K_M: [\d.]+ kB \([\d,]+ bytes\), 5\.\d\d bits per weight\n.*wrote .*\n.*largest errors.*\n +blk\.\d\.\S+ +Q4_K +7\.\d+%/,
   );
-  expect(stderr).toMatch(/100% +\d+M weights\/s +0 s left\n$/);
+  expect(stderr).toMatch(/100% +[\d.]+M weights\/s +0 s left\n$/);
   expect(stderr).not.toContain('\u001b');
 });
 
