@@ -84,12 +84,8 @@ export function evaluate(options: EvalOptions): Promise<EvalResult> {
       options.report === undefined
         ? undefined
         : (await import('../report/prepare.ts')).prepareEvalReport(options, inputs, operation);
-    const fingerprint = runFingerprint(inputs, tokens, [
-      addresses,
-      settings.context,
-      text.file?.version,
-      settings.chunks,
-    ]);
+    const tokenized = plans.map((plan) => runFingerprint([], plan.tokens, []));
+    const fingerprint = runFingerprint(inputs, tokens, [addresses, settings.context, tokenized]);
     const folder = draftFolder({ path: resolve(`eval ${runFingerprint([], tokens, addresses)}`), isFolder: false });
     using workspace = new Workspace(folder, 'this evaluation', fingerprint, operation);
     requireFreeSpace([

@@ -118,14 +118,17 @@ test('a singular Hessian is damped until it serves, and verify still finds damag
   ]);
 });
 
-test('the bytes do not depend on threads, memory, or where the job was stopped', async () => {
-  const [source, options] = [livelyLlama(), { to: 'iq3_xxs', ...CALIBRATED }];
+test('the bytes do not depend on threads, memory, where the job was stopped, or a fresh copy of its text', async () => {
+  const calibrate = join(scratch(), 'text.txt');
+  fs.writeFileSync(calibrate, fs.readFileSync(TEXT));
+  const [source, options] = [livelyLlama(), { to: 'iq3_xxs', ...CALIBRATED, calibrate }];
   const whole = await convert(source, options);
   const refusal = await convert(source, { ...options, memory: '100MiB' }).catch(({ message }) => message);
   const [output, stop] = [join(scratch(), 'out.gguf'), new AbortController()];
   const onEvent = ({ tensor }) => tensor === 'blk.1.attn_output.weight' && stop.abort();
   await expect(quantize({ source, output, ...options, signal: stop.signal, onEvent })).rejects.toThrow(/abort/);
   expect(fs.existsSync(output)).toBe(false);
+  fs.writeFileSync(calibrate, fs.readFileSync(TEXT));
   const resumed = await quantize({ source, output, ...options, threads: 1, memory: /at least (\w+)/.exec(refusal)[1] });
   expect(resumed.notices.join()).toMatch(/1 of 2 layers were already rounded/);
   expect(digest(output)).toBe(digest(whole.path));

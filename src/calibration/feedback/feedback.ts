@@ -134,9 +134,11 @@ export function inNetwork({ model: { tensors } }: Feedback, planned: { view: Vie
 
 /** The plan with feedback for every quantized matrix whose input is known. */
 export function withFeedback(feedback: Feedback, plain: OutputPlan, context: Context): Staged {
-  const { network, layers, tokens, inputs, settings } = feedback;
+  const { model, network, layers, tokens, inputs, settings } = feedback;
   const known = new Set([...layers.flat().flatMap(({ tensors }) => tensors), ...(tokens ? [network.head.tensor] : [])]);
-  const fingerprint = runFingerprint(inputs, tokens ?? new Uint32Array(), [settings.context, settings.damping]);
+  // A text is known by its tokens, so that a fresh copy of it does not cost the hours already spent.
+  const files = tokens ? model.inputs : inputs;
+  const fingerprint = runFingerprint(files, tokens ?? new Uint32Array(), [settings.context, settings.damping]);
   const indexes = new Map<string, number>();
   const named = plain.isFolder ? inNetwork(feedback, plain.tensors) : plain.tensors;
   const tensors = plain.tensors.map((tensor, index): PlannedTensor => {
