@@ -101,3 +101,7 @@ test('GB and GiB are kept apart', () => {
   for (const size of ['', '-1GB', '4,2GB', 'lots', '0', Number.NaN])
     expect(() => parseSize(size, '--memory')).toThrow(/--memory must be a size/);
 });
+
+test('half of a surrogate pair does not shift the strings after it', () => {
+  expect(decodeValue(gguf.strings(['a\ud83d', '\ude00', '', '😀é']))).toEqual(['a\ufffd', '\ufffd', '', '😀é']);
+});

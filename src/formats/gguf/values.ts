@@ -1,5 +1,4 @@
 import { modelError } from '../../runtime/errors.ts';
-import { sum } from '../../runtime/sizes.ts';
 import { Cursor } from '../cursor.ts';
 
 /** A metadata value as the file holds it. It is decoded only on request, so it passes through unchanged. */
@@ -47,14 +46,22 @@ const bytesOf = (array: ArrayBufferView) => new Uint8Array(array.buffer, array.b
 export const u32Bytes = (...values: number[]) => bytesOf(Uint32Array.from(values));
 export const u64Bytes = (...values: number[]) => bytesOf(BigUint64Array.from(values, BigInt));
 
-/** Strings one after another, each behind its length. */
+const ROOM_FOR_LENGTH = '\0'.repeat(8);
+
+/** Strings one after another, each behind its length. They are encoded at once, since a call for each is slow. */
 export function stringBytes(texts: readonly string[]): Uint8Array {
-  const bytes = Buffer.alloc(sum(texts, (text) => 8 + Buffer.byteLength(text)));
-  let at = 0;
+  const bytes = Buffer.from(['', ...texts].join(ROOM_FOR_LENGTH));
+  let end = 0;
   for (const text of texts) {
-    const length = bytes.write(text, at + 8);
-    bytes.writeUInt32LE(length, at);
-    at += 8 + length;
+    const start = end + ROOM_FOR_LENGTH.length;
+    end = start;
+    for (let units = 0; units < text.length;) {
+      // A character's first byte tells its width, and only the widest take two of a string's units.
+      const width = Math.max(1, Math.clz32(~((bytes[end] as number) << 24)));
+      end += width;
+      units += width === 4 ? 2 : 1;
+    }
+    bytes.writeUInt32LE(end - start, start - ROOM_FOR_LENGTH.length);
   }
   return bytes;
 }
