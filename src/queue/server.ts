@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import { Redis, type RedisOptions } from 'ioredis';
 import { BitpressError, usageError } from '../runtime/errors.ts';
 import { type Context, notify } from '../runtime/events.ts';
@@ -53,6 +54,8 @@ export class QueueServer implements Disposable {
   }
 
   static async open(url: string, context: Context): Promise<QueueServer> {
+    // Otherwise the client's short-lived buffers set off a full collection every few tiles.
+    setFlagsFromString('--external-memory-accounted-in-global-limit');
     const server = new QueueServer(url);
     const { redis, label } = server;
     const { promise, resolve, reject } = Promise.withResolvers<void>();
