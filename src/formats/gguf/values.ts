@@ -51,17 +51,11 @@ const ROOM_FOR_LENGTH = '\0'.repeat(8);
 /** Strings one after another, each behind its length. They are encoded at once, since a call for each is slow. */
 export function stringBytes(texts: readonly string[]): Uint8Array {
   const bytes = Buffer.from(['', ...texts].join(ROOM_FOR_LENGTH));
-  let end = 0;
+  let at = 0;
   for (const text of texts) {
-    const start = end + ROOM_FOR_LENGTH.length;
-    end = start;
-    for (let units = 0; units < text.length;) {
-      // A character's first byte tells its width, and only the widest take two of a string's units.
-      const width = Math.max(1, Math.clz32(~((bytes[end] as number) << 24)));
-      end += width;
-      units += width === 4 ? 2 : 1;
-    }
-    bytes.writeUInt32LE(end - start, start - ROOM_FOR_LENGTH.length);
+    const length = Buffer.byteLength(text);
+    bytes.writeUInt32LE(length, at);
+    at += ROOM_FOR_LENGTH.length + length;
   }
   return bytes;
 }
