@@ -55,6 +55,8 @@ export class Judge {
       tensors: string[];
       width: number;
     }>(inputs)) {
+      // llama-imatrix leaves the head out.
+      if (!input.startsWith('blk.')) continue;
       const file = new LocalFile(join(folder, name), name);
       const stored = new Map((await readSafetensors(file)).map((tensor) => [tensor.name, tensor.offset]));
       const [sums = 0, counts = 0] = ['sums', 'counts'].map((part) => stored.get(`${input}.${part}`));

@@ -1,14 +1,14 @@
 import { requireFreeSpace } from '../engine/guards.ts';
 import type { GgufMetadata } from '../formats/gguf/values.ts';
 import type { InputFile } from '../io/input-file.ts';
-import { type Input, inputsOfBlock, type Network } from '../models/forward/network.ts';
+import { type Input, inputOfHead, inputsOfBlock, type Network } from '../models/forward/network.ts';
 import { readNetwork } from '../models/forward/read-network.ts';
 import type { ModelTensor } from '../models/model.ts';
 import { type Context, notify } from '../runtime/events.ts';
 import type { Limits } from '../runtime/memory.ts';
 import { progressMeter } from '../runtime/progress.ts';
 import { sum } from '../runtime/sizes.ts';
-import { activationBytes, layersDone, notFinite, runLayers } from './layer-run.ts';
+import { activationBytes, layersDone, notFinite, runLayers, watchHead } from './layer-run.ts';
 import { type DeviceNeeds, deviceNeeds, forwardThreads, openDevice } from './open-device.ts';
 import type { ForwardSettings } from './settings.ts';
 import { LayerStatistics, layOutStatistics, statisticsMemory } from './statistics.ts';
@@ -25,7 +25,7 @@ export interface RunnableModel {
 /** A calibration that has passed every check that needs no writing. */
 export interface Calibration {
   network: Network;
-  /** Each layer's. */
+  /** Each layer's. Among full Hessians, the head is one more layer. */
   layers: Input[][];
   isFull: boolean;
   tokens: Uint32Array;
@@ -43,7 +43,7 @@ export async function planCalibration(
   context: Context,
 ): Promise<Calibration> {
   const network = await readNetwork(model.name, model, settings.context, model.inputs);
-  const layers = network.blocks.map(inputsOfBlock);
+  const layers = [...network.blocks.map(inputsOfBlock), ...(isFull ? [[inputOfHead(network)]] : [])];
   const tokens = await readChunks(text, model, settings, context);
   const memories = layers.map((inputs) => statisticsMemory(inputs, isFull));
   const most = (key: keyof (typeof memories)[number]) => Math.max(...memories.map((memory) => memory[key]));
@@ -73,10 +73,10 @@ export async function gatherStatistics(
   context: Context,
 ): Promise<string | undefined> {
   const { network, layers, isFull, tokens, inputs, needs, settings } = calibration;
-  const run = { network, inputs, tokens, workspace, id: 'activations' };
-  const done = layersDone(run);
-  if (done > 0) notify(context, `Resuming: ${done} of ${layers.length} layers were already calibrated.`);
-  if (done === layers.length) return undefined;
+  const run = { network, inputs, tokens, workspace, id: 'activations', endsEarly: !isFull };
+  const [done, count] = [layersDone(run), network.blocks.length];
+  if (done > 0) notify(context, `Resuming: ${done} of ${count} layers were already calibrated.`);
+  if (isFull ? workspace.has('head') : done === count) return undefined;
   const bytes = activationBytes(run) + sum(layers.slice(done), (own) => layOutStatistics(own, isFull).size);
   requireFreeSpace([{ folder: workspace.folder, bytes }]);
 
@@ -85,24 +85,23 @@ export async function gatherStatistics(
   const advance = progressMeter(
     { phase: 'calibrating', unit: 'tokens' },
     tokens.length,
-    (tokens.length * done) / layers.length,
+    (tokens.length * done) / count,
     context,
   );
-  await runLayers(
-    bench,
-    run,
-    (count, layer) => advance(count / layers.length, layer),
-    ({ index }) => {
-      const refusal = () => notFinite(network, `layer ${index}`, bench);
-      return new LayerStatistics(
-        bench.device,
-        layers[index] as Input[],
-        isFull,
-        bench.spare,
-        workspace.path(layerFileName(index)),
-        refusal,
-      );
-    },
-  );
+  const observe = (index: number) =>
+    new LayerStatistics(
+      bench.device,
+      layers[index] as Input[],
+      isFull,
+      bench.spare,
+      workspace.path(layerFileName(index)),
+      () => notFinite(network, index < count ? `layer ${index}` : 'the head', bench),
+    );
+  await runLayers(bench, run, (seen, layer) => advance(seen / count, layer), observe);
+  if (isFull) {
+    using observer = observe(count);
+    await watchHead(bench, run, observer);
+    await workspace.mark('head', [await observer.save()]);
+  }
   return bench.device.backend.name;
 }

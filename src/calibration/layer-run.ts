@@ -26,6 +26,8 @@ export interface LayerRun {
   workspace: Workspace;
   /** Tells this run's files from those of others in the workspace. */
   id: string;
+  /** Nothing reads the last layer's output, so it is not made. */
+  endsEarly?: boolean;
 }
 
 /** Three layers' activations lie on disk while one of them is being synced. */
@@ -62,7 +64,7 @@ export async function runLayer(
     workspace.path('spool'),
   );
   const { block, embedding } = weights.part;
-  const needsOutput = !observer || index < network.blocks.length - 1;
+  const needsOutput = !run.endsEarly || index < network.blocks.length - 1;
   using before = new FloatFile(activationsPath(run, index));
   using after = new FloatFile(activationsPath(run, index + 1));
   const forward = new Forward(device, network, observer?.see);
@@ -79,19 +81,34 @@ export async function runLayer(
   }
 }
 
-/** Runs the layers that are left. With an observer, the last layer's output is not made. */
+/** Shows the observer what the head is given, once every layer has run. */
+export async function watchHead({ device, chunksAtOnce }: Bench, run: LayerRun, { see }: LayerObserver): Promise<void> {
+  const { network, tokens, workspace, inputs } = run;
+  using weights = await spooled({ norm: network.head.norm }, inputs, workspace.path('spool'));
+  using activations = new FloatFile(activationsPath(run, network.blocks.length));
+  for (const [first, rows] of runsOf(tokens.length, chunksAtOnce * network.context)) {
+    using _ = device.scope();
+    const [hidden, x] = [device.allocate(rows, network.width), device.allocate(rows, network.width)];
+    await activations.loadRows(device, hidden, first);
+    new Forward(device, network).normalize(x, hidden, weights.part.norm);
+    await see(network.head.tensor, 0, x);
+    await device.finish();
+  }
+}
+
+/** Runs the layers that are left. */
 export async function runLayers(
   bench: Bench,
   run: LayerRun,
   advance: (tokens: number, layer: string) => void,
-  observe?: (block: Block) => LayerObserver,
+  observe?: (layer: number) => LayerObserver,
 ): Promise<void> {
   const { network, workspace, id } = run;
   let syncing: Promise<unknown> = Promise.resolve();
   try {
     for (const block of network.blocks.slice(layersDone(run))) {
       const { index } = block;
-      using observer = observe?.(block);
+      using observer = observe?.(index);
       await runLayer(bench, run, block, observer, (tokens) => advance(tokens, `layer ${index}`));
       const written = [activationsPath(run, index + 1), ...(observer ? [await observer.save()] : [])];
       await syncing;

@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 source, out = map(Path, sys.argv[1:])
-for layer, file in enumerate(sorted(source.glob("layer-*.safetensors"))):
+# The last file is the head's, which quip-sharp does not save.
+for layer, file in enumerate(sorted(source.glob("layer-*.safetensors"))[:-1]):
     stored = load_file(file)
     for role, name in {"attn_q": "qkv", "attn_output": "o", "ffn_up": "up", "ffn_down": "down"}.items():
         sums, count = (stored[f"blk.{layer}.{role}.weight.{part}"][0] for part in ("sums", "counts"))

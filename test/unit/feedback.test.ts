@@ -78,6 +78,23 @@ test('feedback beats the importance matrix of the same tokens, in order or from 
 });
 
 test.each([
+  ['output.weight', false],
+  ['token_embd.weight', true],
+])('saved Hessians round %s for its input, and a folder without it still serves', async (head, isTied) => {
+  const source = livelyLlama({ num_hidden_layers: 1, tie_word_embeddings: isTied });
+  const hessians = join(scratch(), 'hessians');
+  await calibrate({ source, text: TEXT, output: hessians, ...FEW });
+  const options = { to: 'q2_k', pure: true, calibrate: hessians };
+  const whole = await convert(source, options);
+  editJson(join(hessians, 'hessians.json'), ({ inputs: { [head]: _, ...inputs }, ...rest }) => ({ ...rest, inputs }));
+  const headless = await convert(source, options);
+  const dampingIn = ({ result }) => result.outputs[0].tensors.find(({ name }) => name === head).damping;
+  expect([dampingIn(whole), dampingIn(headless)]).toEqual([expect.any(Number), undefined]);
+  const [steered, plain] = await divergences(source, whole.path, headless.path);
+  expect(steered).toBeLessThan(0.9 * plain);
+});
+
+test.each([
   ['groups', { to: 'sdnq:uint3', groupSize: 64 }],
   ['whole rows', { to: 'sdnq:int4', groupSize: -1 }],
   ['small floats', { to: 'sdnq:float4_e2m1fn' }],

@@ -7,7 +7,7 @@ import type { InputFile } from '../../io/input-file.ts';
 import { findPlace } from '../../io/place.ts';
 import { PANEL } from '../../methods/panels.ts';
 import { blockMemory } from '../../models/forward/forward.ts';
-import { type Input, inputsOfBlock, type Network } from '../../models/forward/network.ts';
+import { type Input, inputOfHead, inputsOfBlock, type Network } from '../../models/forward/network.ts';
 import { readNetwork } from '../../models/forward/read-network.ts';
 import type { Operation } from '../../operations/operation.ts';
 import type { Context } from '../../runtime/events.ts';
@@ -79,7 +79,7 @@ export async function planFeedback(
   // Saved Hessians run no chunk, so no context can be too long for them.
   const network = await readNetwork(model.name, model, isSaved ? 1 : settings.context, model.inputs);
   const layers = network.blocks.map(inputsOfBlock);
-  const saved = isSaved ? await openHessians(place.folder, place.name, layers) : undefined;
+  const saved = isSaved ? await openHessians(place.folder, place.name, layers, inputOfHead(network)) : undefined;
   const text = saved
     ? undefined
     : place
@@ -134,8 +134,9 @@ export function inNetwork({ model: { tensors } }: Feedback, planned: { view: Vie
 
 /** The plan with feedback for every quantized matrix whose input is known. */
 export function withFeedback(feedback: Feedback, plain: OutputPlan, context: Context): Staged {
-  const { model, network, layers, tokens, inputs, settings } = feedback;
-  const known = new Set([...layers.flat().flatMap(({ tensors }) => tensors), ...(tokens ? [network.head.tensor] : [])]);
+  const { model, network, layers, tokens, saved, inputs, settings } = feedback;
+  const known = new Set(layers.flat().flatMap(({ tensors }) => tensors));
+  if (tokens || saved?.byInput.has(network.head.tensor)) known.add(network.head.tensor);
   // A text is known by its tokens, so that a fresh copy of it does not cost the hours already spent.
   const files = tokens ? model.inputs : inputs;
   const fingerprint = runFingerprint(files, tokens ?? new Uint32Array(), [settings.context, settings.damping]);

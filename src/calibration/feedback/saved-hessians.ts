@@ -76,8 +76,13 @@ async function quipHessian(file: InputFile, input: Input): Promise<PackedHessian
   };
 }
 
-/** Checks every header against the model's inputs. The sums stay in their files. */
-export async function openHessians(folder: Folder, name: string, layers: Input[][]): Promise<SavedHessians> {
+/** Checks every header against the model's inputs. The sums stay in their files. A folder need not have the head's. */
+export async function openHessians(
+  folder: Folder,
+  name: string,
+  layers: Input[][],
+  head: Input,
+): Promise<SavedHessians> {
   const indexFile = folder.find(HESSIANS_INDEX);
   const index = indexFile && (await readJson(indexFile, INDEX));
   if (!index && !folder.spelling('0_qkv.pt'))
@@ -89,7 +94,7 @@ export async function openHessians(folder: Folder, name: string, layers: Input[]
       `${indexFile.location} has version ${index.version}, and this bitpress reads up to ${HESSIANS_VERSION}. Update bitpress.`,
     );
   const byInput: SavedHessians['byInput'] = new Map();
-  for (const [layer, inputs] of layers.entries()) {
+  for (const [layer, inputs] of [...layers, index?.inputs[head.name] ? [head] : []].entries()) {
     for (const input of inputs) {
       const role = Object.entries(QUIP_NAMES).find(([part]) => input.name.endsWith(`.${part}.weight`))?.[1];
       const fileName = index ? index.inputs[input.name]?.file : role && `${layer}_${role}.pt`;

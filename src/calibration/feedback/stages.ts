@@ -9,7 +9,7 @@ import type { OutputPlan, PlannedTensor } from '../../engine/plan.ts';
 import type { Staging } from '../../engine/staging.ts';
 import { unfold } from '../../methods/hessian.ts';
 import { foldedScales } from '../../models/folds.ts';
-import { type Block, EMBEDDING, type Network } from '../../models/forward/network.ts';
+import { type Block, EMBEDDING, inputOfHead, type Network } from '../../models/forward/network.ts';
 import { type Context, notify } from '../../runtime/events.ts';
 import { progressMeter } from '../../runtime/progress.ts';
 import { product, range, sum } from '../../runtime/sizes.ts';
@@ -176,7 +176,7 @@ export async function runStages(feedback: Feedback, staged: Staged, staging: Sta
     if (block) await inOrder?.runBlock([block, written.blocks[step] as Block], from, to);
     else if (norm && own.length > 0)
       await inOrder?.roundEntries([network.head.tensor], [norm, written.head.norm], from, !indexes.has(EMBEDDING));
-    for (const input of saved ? (layers[step] ?? []) : []) {
+    for (const input of saved ? (layers[step] ?? [inputOfHead(network)]) : []) {
       const scales = foldedScales(feedback.folds, input.name, 'columns')?.map((scale) => 1 / scale);
       await round(
         input,

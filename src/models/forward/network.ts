@@ -91,3 +91,10 @@ export function inputsOfBlock({ query, key, value, output, mlpNorm, mlps, router
     input(mlps.length, down),
   ];
 }
+
+export const inputOfHead = ({ head: { tensor }, width }: Network): Input => ({
+  name: tensor,
+  tensors: [tensor],
+  width,
+  experts: 1,
+});
