@@ -6,6 +6,7 @@ import { Forward } from '../../models/forward/forward.ts';
 import {
   type Block,
   type Input,
+  inputOf,
   inputsOfBlock,
   type Linear,
   type Mlp,
@@ -57,13 +58,6 @@ function branchesOf(block: Block): Record<'attention' | 'mlp', Branch> {
     },
   };
 }
-
-const inputOf = (tensors: string[], width: number): Input => ({
-  name: tensors[0] as string,
-  tensors: [...new Set(tensors)],
-  width,
-  experts: 1,
-});
 
 export const streamFiles = (place: string): Pair<string> => [`original-${place}.f32`, `written-${place}.f32`];
 
@@ -134,8 +128,7 @@ export class InOrder {
   }
 
   /** Writes the matrices that read a norm of the streams in `from`. */
-  async roundEntries(tensors: string[], norms: Pair<Norm>, from: Pair<string>, drifts = true): Promise<void> {
-    const input = inputOf(tensors, this.#network.width);
+  async roundEntries(input: Input, norms: Pair<Norm>, from: Pair<string>, drifts = true): Promise<void> {
     const sums = await this.#gather([input], drifts ? input.width : 0, async (batch, { see, addLack }) => {
       const [lacking, own] = [
         await this.#normalized(from[0], batch, norms[0]),
@@ -176,12 +169,8 @@ export class InOrder {
     to: Pair<string>,
   ): Promise<void> {
     const [{ device }, forward, { exit, after }] = [this.#shop, this.#forward, original];
-    await this.roundEntries(
-      original.entries.map(({ tensor }) => tensor),
-      [original.norm, written.norm],
-      from,
-    );
-    const input = inputOf([exit.tensor], exit.weight.columns);
+    await this.roundEntries(inputOf(original.entries), [original.norm, written.norm], from);
+    const input = inputOf([exit]);
     const sums = await this.#gather([input], exit.weight.rows, async (batch, { see, addLack }) => {
       const lacking = await this.#load(onto[0], batch);
       const own = await written.inner(forward, await this.#normalized(from[1], batch, written.norm));

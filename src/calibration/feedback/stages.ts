@@ -175,7 +175,7 @@ export async function runStages(feedback: Feedback, staged: Staged, staging: Sta
     if (embedding) await inOrder?.embed([embedding, indexes.has(EMBEDDING) ? embedding : written.embedding], from);
     if (block) await inOrder?.runBlock([block, written.blocks[step] as Block], from, to);
     else if (norm && own.length > 0)
-      await inOrder?.roundEntries([network.head.tensor], [norm, written.head.norm], from, !indexes.has(EMBEDDING));
+      await inOrder?.roundEntries(inputOfHead(network), [norm, written.head.norm], from, !indexes.has(EMBEDDING));
     for (const input of saved ? (layers[step] ?? [inputOfHead(network)]) : []) {
       const scales = foldedScales(feedback.folds, input.name, 'columns')?.map((scale) => 1 / scale);
       await round(

@@ -76,25 +76,22 @@ export interface Network extends Settings {
   head: { tensor: string; norm: Norm; weight: View; scale: number; cap: number };
 }
 
+/** The input that these matrices share. */
+export function inputOf(linears: (Linear | undefined)[], experts = 1): Input {
+  const [first, ...rest] = linears.filter((linear) => linear !== undefined) as [Linear, ...Linear[]];
+  const tensors = [...new Set([first, ...rest].map(({ tensor }) => tensor))];
+  return { name: first.tensor, tensors, width: first.weight.columns, experts };
+}
+
 export function inputsOfBlock({ query, key, value, output, mlpNorm, mlps, router }: Block): Input[] {
   const { gate, up, down } = mlps[0] as Mlp;
-  const input = (experts: number, ...linears: (Linear | undefined)[]) => {
-    const [first, ...rest] = linears.filter((linear) => linear !== undefined) as [Linear, ...Linear[]];
-    const tensors = [...new Set([first, ...rest].map(({ tensor }) => tensor))];
-    return { name: first.tensor, tensors, width: first.weight.columns, experts };
-  };
   return [
-    input(1, query, key, value, ...(mlpNorm ? [] : [up, gate])),
-    input(1, output),
-    ...(router ? [input(1, router)] : []),
-    ...(mlpNorm ? [input(mlps.length, up, gate)] : []),
-    input(mlps.length, down),
+    inputOf([query, key, value, ...(mlpNorm ? [] : [up, gate])]),
+    inputOf([output]),
+    ...(router ? [inputOf([router])] : []),
+    ...(mlpNorm ? [inputOf([up, gate], mlps.length)] : []),
+    inputOf([down], mlps.length),
   ];
 }
 
-export const inputOfHead = ({ head: { tensor }, width }: Network): Input => ({
-  name: tensor,
-  tensors: [tensor],
-  width,
-  experts: 1,
-});
+export const inputOfHead = ({ head }: Network): Input => inputOf([head]);
